@@ -1,4 +1,5 @@
-import json
+"""From the user's columns to the numbers that the network sees."""
+
 import pickle
 from datetime import datetime, timedelta
 
@@ -6,34 +7,31 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from fitted import fitted, random_params
+from test_model_files import rewrite
 
-from jaxffn.data.columns import infer_kinds
-from jaxffn.data.encoding import (
-    encode_inputs,
-    encoding_from_parts,
-    encoding_to_parts,
-    fit_encoding,
-    identity_encoding,
-)
-from jaxffn.data.examples import load_examples
-from jaxffn.data.tables import Table
-from jaxffn.data.values import Columns
-from jaxffn.errors import DataError, SpecError
-from jaxffn.spec.schema import Spec
+import jaxffn as ffn
 
 
-def fit(x, rows=None, **data):
-    return fit_spec(Spec(data=data), x, rows)
-
-
-def fit_spec(spec, x, rows=None):
+def labels(x):
     count = len(next(iter(x.values())) if isinstance(x, dict) else x)
-    examples = load_examples(spec, x, np.arange(count) % 2)
-    return fit_encoding(spec, examples, np.arange(count)[rows or slice(None)], "classification")
+    return np.arange(count) % 2
 
 
-def encode(encoding, rows):
-    return encode_inputs(encoding, rows, None, np.float64)
+def fit(x, **data):
+    return fitted({"data": data}, x, labels(x))
+
+
+def fit_on_first(count, table, **data):
+    """A model that validates on all the rows after the first `count`."""
+    table = pa.table(table)
+    table = table.append_column("order", [np.arange(len(table))])
+    data |= {"time": "order", "exclude": "order"}
+    return fitted({"data": data}, table, labels(table), validation=1 - count / len(table))
+
+
+def columns_used(x, **data):
+    return list(ffn.resolve({"data": data, "train": {"validation": 0}}, x, labels(x)).data.columns)
 
 
 def mixed(rows=60):
@@ -57,12 +55,10 @@ def test_a_chunked_table_matches_pandas():
     numbers = frame.drop(columns="kind").astype(float)
     scaled = (numbers - numbers[:7000].mean()) / numbers[:7000].std(ddof=0)
     expected = np.c_[scaled.fillna(0), frame.n17.isna(), pd.get_dummies(frame.kind)]
-    encoding, out = fit(table, slice(7000)), np.full((9001, 24), np.nan, np.float32)
-    assert encode_inputs(encoding, table, None, np.float32, out) is out
-    np.testing.assert_allclose(out, expected.astype(float), atol=1e-5)
-    assert encoding.numeric == 20
-    assert encoding.names[19:] == ("flag", "n17 is missing", "kind=a", "kind=b", "kind=c")
-    assert encoding.sources[19:22] == (("flag",), ("n17",), ("kind",))
+    model = fit_on_first(7000, table)
+    np.testing.assert_allclose(ffn.encode(model, table), expected.astype(float), atol=1e-5)
+    assert ffn.resolve({"data": {}, "embedding": {}}, table, labels(table)).embedding.numbers == 20
+    assert model.encoding.names[19:] == ("flag", "n17 is missing", "kind=a", "kind=b", "kind=c")
 
 
 @pytest.mark.parametrize(
@@ -77,8 +73,8 @@ def test_a_chunked_table_matches_pandas():
     ],
 )
 def test_scaling_never_sees_held_out_rows(values, data, expected):
-    encoding = fit(np.array([*values, 100]), slice(-1), **data)
-    assert encode(encoding, [100]).item() == pytest.approx(expected)
+    model = fit_on_first(len(values), {"x": [*values, 100]}, **data)
+    assert ffn.encode(model, [100]).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -86,24 +82,24 @@ def test_scaling_never_sees_held_out_rows(values, data, expected):
 )
 def test_large_values_keep_their_differences(values):
     for rows in (values, {"a": values}):
-        np.testing.assert_allclose(encode_inputs(fit(rows), rows, None, np.float32), [[-1], [1]])
+        np.testing.assert_allclose(ffn.encode(fit(rows), rows), [[-1], [1]])
 
 
 def test_columns_are_matched_by_name_and_arrays_by_place():
-    for spec in (Spec(), Spec(data={"scale": "none"})):
-        encoding = fit_spec(spec, {"x2": [1, 2], "x1": [3, 5]})
-        assert encode(encoding, {"x1": [7], "c": ["u"], "x2": [9]}).tolist() == [[9, 7]]
-        assert encode(encoding, [9, 7]).tolist() == [[9, 7]]
-        with pytest.raises(DataError, match="x1"):
-            encode(encoding, {"x2": [1], "c": [2]})
-        with pytest.raises(DataError, match=r"takes 2 value.*have 3"):
-            encode(encoding, [1, 2, 3])
+    for spec in ({}, {"data": {"scale": "none"}}):
+        model = fitted(spec, {"x2": [1, 2], "x1": [3, 5]}, [0, 1])
+        assert ffn.encode(model, {"x1": [7], "c": ["u"], "x2": [9]}).tolist() == [[9, 7]]
+        assert ffn.encode(model, [9, 7]).tolist() == [[9, 7]]
+        with pytest.raises(ffn.DataError, match="x1"):
+            ffn.encode(model, {"x2": [1], "c": [2]})
+        with pytest.raises(ffn.DataError, match=r"takes 2 value.*have 3"):
+            ffn.encode(model, [1, 2, 3])
 
 
 def test_unseen_and_newly_missing_values_are_counted_in_one_notice(caplog):
-    encoding = fit({"a": [0, 2], "c": ["u", "v"]})
+    model = fit({"a": [0, 2], "c": ["u", "v"]})
     rows = {"a": [None, 2, 0], "c": ["w", None, "w"]}
-    assert encode(encoding, rows).tolist() == [[0, 0, 0], [1, 0, 0], [-1, 0, 0]]
+    assert ffn.encode(model, rows).tolist() == [[0, 0, 0], [1, 0, 0], [-1, 0, 0]]
     (notice,) = caplog.messages
     for count in ("2 unseen value(s) of 'c'", "1 newly missing value(s) of 'c'", "(s) of 'a'"):
         assert count in notice
@@ -113,22 +109,23 @@ def test_categories_agree_between_files_and_frames(tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("n,b\n1,true\n2.0,FALSE\n0.1,true\n01,true\n")
     frame = {"n": np.array([1, 2, 0.1], np.float32), "b": [True, False, True]}
-    encoding = fit(frame, columns={"n": "category", "b": "category"})
+    model = fit(frame, columns={"n": "category", "b": "category"})
     expected = [[0, 1, 0, 0, 1], [0, 0, 1, 1, 0], [1, 0, 0, 0, 1], [0, 0, 0, 0, 1]]
-    assert encode(encoding, path).tolist() == expected
-    assert encode(encoding, frame).tolist() == expected[:3]
+    assert ffn.encode(model, path).tolist() == expected
+    assert ffn.encode(model, frame).tolist() == expected[:3]
 
 
-def test_the_one_hot_is_bounded(caplog):
+def test_the_one_hot_is_bounded(tmp_path, caplog):
     rows = {"c": [*"aaabbc", None]}
-    assert fit(rows, min_category_count=2).names == ("c=a", "c=b", "c is missing")
-    assert encode(fit(rows, max_categories=2), rows).T.tolist() == [
+    assert fit(rows, min_category_count=2).encoding.names == ("c=a", "c=b", "c is missing")
+    assert ffn.encode(fit(rows, max_categories=2), rows).T.tolist() == [
         [1, 1, 1, 0, 0, 0, 0],
         [0, 0, 0, 0, 0, 0, 1],
     ]
-    encoding = fit({"c": [f"k{i % 10_000}" for i in range(20_000)]})
-    assert encoding.width == 100
-    assert len(pickle.dumps(encoding)) < 5000
+    model = fit({"c": [f"k{i % 10_000}" for i in range(20_000)]})
+    assert model.spec.inputs == 100
+    ffn.save(model, path := tmp_path / "model.safetensors")
+    assert path.stat().st_size < 6000
     assert "10,000 categories" in caplog.text
 
 
@@ -142,21 +139,22 @@ def test_dates_get_the_cycles_that_vary(step, count, cycles):
     angles = [2 * np.pi * days / {"day": 1, "week": 7, "year": 365.2425}[c] for c in cycles]
     waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
     expected = np.array([(days - days.mean()) / days.std(), *waves]).T
-    np.testing.assert_allclose(encode(fit(rows), rows), expected, atol=1e-6)
+    np.testing.assert_allclose(ffn.encode(fit(rows), rows), expected, atol=1e-6)
 
 
 def test_features_can_replace_their_columns(caplog):
     data = {"features": ["a*b", "log(a)"], "exclude": ["a"], "scale": "none"}
-    encoding = fit({"a": [1, 2], "b": [3, 4]}, **data)
-    assert encoding.sources == (("b",), ("a", "b"), ("a",))
-    assert encode(encoding, [[np.e, 2], [0, 5]]).tolist() == [[2, 2 * np.e, 1], [5, 0, 0]]
+    model = fit({"a": [1, 2], "b": [3, 4]}, **data)
+    assert model.encoding.names == ("b", "a*b", "log(a)")
+    expected = np.float32([[2, 2 * np.e, 1], [5, 0, 0]])
+    np.testing.assert_array_equal(ffn.encode(model, [[np.e, 2], [0, 5]]), expected)
     assert "1 undefined value(s) of 'log(a)'" in caplog.text
 
 
 def test_an_array_keeps_its_width_when_a_column_is_excluded():
-    encoding = fit(np.eye(3), exclude="x1", scale="none")
-    assert encode(encoding, [1, 2, 3]).tolist() == [[2, 3]]
-    assert encode(encoding, {"a": [1], "b": [2], "c": [3]}).tolist() == [[2, 3]]
+    model = fit(np.eye(3), exclude="x1", scale="none")
+    assert ffn.encode(model, [1, 2, 3]).tolist() == [[2, 3]]
+    assert ffn.encode(model, {"a": [1], "b": [2], "c": [3]}).tolist() == [[2, 3]]
 
 
 @pytest.mark.parametrize(
@@ -171,14 +169,14 @@ def test_an_array_keeps_its_width_when_a_column_is_excluded():
     ],
 )
 def test_settings_that_do_not_fit_the_rows(data, message):
-    with pytest.raises((DataError, SpecError), match=message):
+    with pytest.raises((ffn.DataError, ffn.SpecError), match=message):
         fit(mixed(), **data)
 
 
 def test_a_feature_may_not_read_the_target():
-    spec = Spec(data={"target": "member", "features": ["member*income"]})
-    with pytest.raises(SpecError, match="may not use 'member'"):
-        infer_kinds(spec, load_examples(spec, mixed()))
+    spec = {"data": {"target": "member", "features": ["member*income"]}}
+    with pytest.raises(ffn.SpecError, match="may not use 'member'"):
+        ffn.resolve(spec, mixed())
 
 
 @pytest.mark.parametrize("shape", [(9000, 5), (6, 40)])
@@ -187,8 +185,9 @@ def test_components_match_scikit_learn(shape):
 
     x = np.random.default_rng(0).normal(size=shape) * np.arange(1, shape[1] + 1) + 1e6
     expected = PCA(2, svd_solver="full").fit(x[:-1]).transform(x)
-    encoding = fit(x, slice(-1), components=2, scale="none")
-    np.testing.assert_allclose(encode(encoding, x), expected, atol=1e-6)
+    table = pd.DataFrame(x).add_prefix("n")
+    model = fit_on_first(len(x) - 1, table, components=2, scale="none")
+    np.testing.assert_allclose(ffn.encode(model, x), expected, atol=1e-6)
 
 
 def test_useless_columns_are_left_out_and_real_ones_are_not(caplog):
@@ -202,28 +201,30 @@ def test_useless_columns_are_left_out_and_real_ones_are_not(caplog):
         "same": count * 0,
     }
     real = {"year": count + 1950, "price": shuffled * 13, "grid": shuffled, "shop_id": count % 5}
-    assert list(fit(useless | real).kinds) == list(real)
+    assert columns_used(useless | real) == list(real)
     assert all(repr(name) in caplog.text for name in useless)
-    assert "same" in fit(useless | real, columns={"same": "number"}).kinds
-    assert list(fit({"position": count, "same": count * 0}).kinds) == ["position"]
-    assert list(fit({"t": count, "b": shuffled}).kinds) == ["t", "b"]
-    assert fit(np.c_[count, count * 0]).width == 2
+    assert "same" in columns_used(useless | real, columns={"same": "number"})
+    assert columns_used({"position": count, "same": count * 0}) == ["position"]
+    assert columns_used({"t": count, "b": shuffled}) == ["t", "b"]
+    assert columns_used(np.c_[count, count * 0]) == ["x1", "x2"]
 
 
 def test_the_identity_passes_arrays_through():
-    encoding = identity_encoding(Spec(inputs=2, task="regression", output={"units": 1}))
+    model = ffn.build({"task": "regression", "output": {"weights": [[1], [1]]}})
     x = np.ones((3, 2), np.float32)
-    assert encode_inputs(encoding, x, None, np.float32) is x
-    assert encode(encoding, {"b": [1], "a": [True]}).tolist() == [[1, 1]]
-    assert encode(encoding, {"X2": [1], "x1": [2], "y": [0]}).tolist() == [[2, 1]]
+    assert np.shares_memory(ffn.encode(model, x), x)
+    assert ffn.encode(model, {"b": [1], "a": [True]}).tolist() == [[1, 1]]
+    assert ffn.encode(model, {"X2": [1], "x1": [2], "y": [0]}).tolist() == [[2, 1]]
     for rows in ({"a": [1], "b": [2], "c": [3]}, {"x2": [1], "b": [2]}):
-        with pytest.raises(DataError, match="no column 'x1'"):
-            encode(encoding, rows)
+        with pytest.raises(ffn.DataError, match="no column 'x1'"):
+            ffn.encode(model, rows)
     for value, word in ((np.nan, "missing"), (-np.inf, "infinite"), (1e39, "too large")):
         for count in (2, 9000):
             rows = np.r_[np.zeros((count - 1, 2)), [[0, value]]]
-            with pytest.raises(DataError, match=f"Row {count}, column 'x2': the value is {word}"):
-                encode_inputs(encoding, rows, None, np.float32)
+            with pytest.raises(
+                ffn.DataError, match=f"Row {count}, column 'x2': the value is {word}"
+            ):
+                ffn.encode(model, rows)
 
 
 @pytest.mark.parametrize(
@@ -234,16 +235,17 @@ def test_the_identity_passes_arrays_through():
         {"components": 3, "soft_clip": 3},
     ],
 )
-def test_an_encoding_survives_storage_and_a_refit_with_its_kinds(data):
+def test_an_encoding_survives_storage_and_a_refit_with_its_spec(data, tmp_path):
     rows = mixed()
-    encoding = fit(rows, **data)
-    description, arrays = encoding_to_parts(encoding)
-    loaded = encoding_from_parts(json.loads(json.dumps(description)), arrays)
-    assert loaded == encoding == pickle.loads(pickle.dumps(encoding)) != fit(rows, scale="none")
-    np.testing.assert_array_equal(encode(loaded, rows), encode(encoding, rows))
+    model = fit(rows, **data)
+    expected = ffn.encode(model, rows)
+    ffn.save(model, path := tmp_path / "model.safetensors")
     grown = {"new": np.arange(60) % 3} | dict(reversed(rows.items()))
-    assert fit(grown, **data, columns=encoding.kinds, other_columns="ignore") == encoding
-    assert encode(encoding, pa.table(rows)[:0]).shape == (0, encoding.width)
+    refitted = fitted(model.spec, grown, labels(grown))
+    for same in (ffn.load(path), pickle.loads(pickle.dumps(model)), refitted):
+        assert same.encoding.names == model.encoding.names
+        np.testing.assert_array_equal(ffn.encode(same, rows), expected)
+    assert ffn.encode(model, pa.table(rows)[:0]).shape == (0, model.spec.inputs)
 
 
 STORED = {
@@ -262,10 +264,24 @@ STORED = {
 ARRAYS = {"origin": np.zeros(2), "center": np.array([1.0, 0]), "scale": np.array([2.0, 1])}
 
 
-def test_the_stored_form_keeps_its_meaning():
+def load_stored(path, changes):
+    """A model whose file holds the encoding above, with some changes."""
+
+    def store(description, arrays):
+        description["encoding"] = {key: changes.get(key, value) for key, value in STORED.items()}
+        arrays |= {f"encoding/{key}": changes.get(key, value) for key, value in ARRAYS.items()}
+
+    spec = ffn.load_spec({"inputs": 5, "task": "classification", "output": {"units": 1}})
+    ffn.save(ffn.build(spec, random_params(spec)), path)
+    rewrite(path, store)
+    return ffn.load(path)
+
+
+def test_the_stored_form_keeps_its_meaning(tmp_path):
+    model = load_stored(tmp_path / "model.safetensors", {})
     rows = {"a": [3, None], "c": ["u", None]}
     expected = [[1, 9, 0, 1, 0], [0, 0, 1, 0, 1]]
-    assert encode(encoding_from_parts(STORED, ARRAYS), rows).tolist() == expected
+    assert ffn.encode(model, rows).tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -282,21 +298,21 @@ def test_the_stored_form_keeps_its_meaning():
         {"center": np.zeros(3)},
     ],
 )
-def test_damage_is_found(damage):
-    description, arrays = ({k: damage.get(k, v) for k, v in p.items()} for p in (STORED, ARRAYS))
-    with pytest.raises((ValueError, KeyError)):
-        encoding_from_parts(description, arrays)
+def test_damage_is_found(damage, tmp_path):
+    with pytest.raises(ffn.ModelFileError, match="damaged"):
+        load_stored(tmp_path / "model.safetensors", damage)
 
 
 def test_chunks_with_their_own_dictionaries_agree():
     parts = [pa.array(part).dictionary_encode() for part in (["v", None, "u"], ["w", "v"])]
-    table = Table("rows", pa.table({"c": pa.chunked_array(parts)}), str)
-    codes, labels = Columns(table).categories("c")
-    assert [[*labels, None][code] for code in codes] == ["v", None, "u", "w", "v"]
+    table = pa.table({"c": pa.chunked_array(parts)})
+    model = fit(table, columns={"c": "category"})
+    assert model.encoding.names == ("c=u", "c=v", "c=w", "c is missing")
+    np.testing.assert_array_equal(ffn.encode(model, table), np.eye(4)[[1, 3, 0, 2, 1]])
 
 
 def test_an_excluded_column_may_hold_anything(tmp_path):
     path = tmp_path / "rows.csv"
     path.write_text("a,b,y\n" + "".join(f"{i % 7},{i or 'oops'},{i % 2}\n" for i in range(50)))
-    spec = Spec(data={"target": "y", "exclude": "b"})
-    assert infer_kinds(spec, load_examples(spec, path)) == {"a": "number"}
+    spec = {"data": {"target": "y", "exclude": "b"}}
+    assert dict(ffn.resolve(spec, path).data.columns) == {"a": "number"}

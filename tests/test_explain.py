@@ -5,14 +5,11 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from fitted import fitted, shapes
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression
 
 import jaxffn as ffn
-from jaxffn.data.encoding import fit_encoding
-from jaxffn.data.examples import load_examples
-from jaxffn.network.params import shapes
-from jaxffn.workflows.problem import sized
 
 X = np.random.default_rng(0).normal(size=(300, 5))
 
@@ -46,11 +43,8 @@ def ensemble(*models):
 
 
 def untrained(table, **spec):
-    """A model with a fitted encoding and random weights."""
-    spec = ffn.load_spec(spec)
-    examples = load_examples(spec, table)
-    encoding = fit_encoding(spec, examples, np.arange(len(examples)), spec.task)
-    return ffn.Model(spec := sized(spec, encoding), randomised(spec), encoding)
+    model = fitted(spec, table)
+    return replace(model, params=randomised(model.spec))
 
 
 def flags(found):

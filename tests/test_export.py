@@ -1,8 +1,9 @@
-import importlib
 import json
+import re
 import shlex
+import subprocess
 import sys
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -11,31 +12,18 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import safetensors
 import yaml
+from fitted import fitted, random_params
+from test_expression import FUNCTIONS
+from test_model_files import rewrite
 
 import jaxffn as ffn
 from jaxffn.cli.main import main
-from jaxffn.data.encoding import fit_encoding
-from jaxffn.data.examples import load_examples
-from jaxffn.data.fitted import Encoding
-from jaxffn.network.params import shapes
-from jaxffn.spec import numbers
-from jaxffn.spec.expression import FUNCTIONS
-from jaxffn.spec.layers import ACTIVATIONS, Layer, Output
-from jaxffn.workflows.problem import sized
 
 ROOT = Path(__file__).parents[1]
 X = np.random.default_rng(0).normal(size=(37, 3))
-
-
-def random_params(spec, *lead):
-    rng = np.random.default_rng(1)
-    return jax.tree.map(
-        lambda like: (
-            rng.normal(size=(*lead, *like.shape)).astype(like.dtype) / like.shape[0] ** 0.5
-        ),
-        shapes(spec),
-    )
+SCHEMA = ffn.json_schema()
 
 
 def built(classes=None, activations=None, **spec):
@@ -45,16 +33,7 @@ def built(classes=None, activations=None, **spec):
 
 
 def encoded(x, y, task="regression", weights=None, **data):
-    return prepared(ffn.load_spec({"task": task, "data": data, "hidden": [5]}), x, y, weights)
-
-
-def prepared(spec, x, y, weights):
-    """A model with a fitted encoding and random params, which spares compiling `fit`."""
-    examples = load_examples(spec, x, y)
-    encoding = fit_encoding(spec, examples, np.arange(len(examples)), spec.task)
-    spec = sized(spec, encoding)
-    params = random_params(spec, *[len(weights)] if weights else [])
-    return ffn.Model(spec, params, encoding, member_weights=weights)
+    return fitted({"task": task, "data": data, "hidden": [5]}, x, y, member_weights=weights)
 
 
 def start(content):
@@ -118,13 +97,20 @@ NEW = table(41, seed=1).assign(
 AMOUNT = np.arange(200.0)
 
 
+def fields_of(section):
+    return SCHEMA["$defs"][section]["properties"]
+
+
 def every_activation():
     """Each with its defaults, and again with each of its fields changed."""
-    for name, kind in ACTIVATIONS.items():
+    names, *kinds = fields_of("Layer")["activation"]["anyOf"]
+    for name in names["enum"]:
         yield {"name": name}
-        for key, field in kind.model_fields.items():
-            if key != "name":
-                yield {"name": name, key: not field.default if field.annotation is bool else 1.7}
+    for kind in kinds:
+        fields = fields_of(kind["$ref"].rpartition("/")[2])
+        for key in sorted(fields.keys() - {"name"}):
+            changed = not fields[key]["default"] if fields[key]["type"] == "boolean" else 1.7
+            yield {"name": fields["name"]["const"], key: changed}
 
 
 @pytest.mark.parametrize("activation", [*every_activation()], ids=str)
@@ -156,32 +142,56 @@ def test_embeddings(embedding):
     assert_exports(built(embedding=embedding, hidden=[4]), X, np.round(X * 16) / 16, X[:0])
 
 
-def test_ranks_with_equal_knots():
-    model = encoded(X, X[:, 0], scale="rank")
-    knots = np.sort(np.random.default_rng(0).integers(-2, 3, model.encoding.knots.shape)) / 1.0
-    encoding = replace(model.encoding, knots=knots, center=np.zeros(3), scale=np.ones(3))
+def test_ranks_with_equal_knots(tmp_path):
+    def tie_knots(description, arrays):
+        knots = np.random.default_rng(0).integers(-2, 3, arrays["encoding/knots"].shape)
+        arrays["encoding/knots"] = np.sort(knots).astype(float)
+        arrays["encoding/center"] = np.zeros(3)
+        arrays["encoding/scale"] = np.ones(3)
+
+    path = tmp_path / "model.safetensors"
+    ffn.save(encoded(X, X[:, 0], scale="rank"), path)
+    rewrite(path, tie_knots)
     rows = np.repeat(np.arange(-3, 3.1, 0.25)[:, None], 3, axis=1)
-    assert_exports(replace(model, encoding=encoding), rows, rows[:0])
+    assert_exports(ffn.load(path), rows, rows[:0])
 
 
 def test_bfloat16_rounds_as_predict_does():
     assert_exports(built(dtype="bfloat16", hidden=[8]), X, rtol=1e-2, atol=1e-2)
 
 
-def test_no_field_lacks_an_export():
+def test_no_field_of_a_spec_lacks_an_export():
     """Before adding a name here, export what it does to the forward pass, and test that."""
+    for_training = {"init", "frozen", "l1", "l2", "dropout"}
     layer = {"units", "activation", "weights", "bias"}
-    assert set(Output.model_fields) - numbers._TRAINING_ONLY == layer
-    assert set(Layer.model_fields) - numbers._TRAINING_ONLY == layer | {"layer_norm", "residual"}
-    stage = numbers.function(built(embedding={}).spec).embedding
-    assert stage.model_fields_set == {"numbers", "bins", "units"}
-    unread = {"name", "loss", "positive_class", "train", "search"}
-    assert set(ffn.Spec.model_fields) - unread == {
-        *("task", "data", "inputs", "hidden", "output", "dtype", "embedding")
+    assert set(fields_of("Output")) - for_training == layer
+    assert set(fields_of("Layer")) - for_training == layer | {"layer_norm", "residual"}
+    for_training = {
+        "std",
+        "scale",
+        "scale_l1",
+        "learning_rate_factor",
+        "scale_learning_rate_factor",
     }
-    assert {field.name for field in fields(Encoding)} == {
-        *("pinned", "numbers", "origin", "center", "scale", "targets", "one_hots", "soft_clip"),
-        *("mean", "basis", "identity", "array_width", "knots"),
+    assert set(fields_of("Embedding")) - for_training == {"numbers", "bins", "units"}
+    unread = {"$schema", "name", "loss", "positive_class", "train", "search"}
+    exported = {"task", "data", "inputs", "hidden", "output", "dtype", "embedding"}
+    assert set(SCHEMA["properties"]) - unread == exported
+
+
+def test_no_part_of_a_saved_encoding_lacks_an_export(tmp_path):
+    """Before adding a name here, export what it does to the rows, and test that."""
+    path = tmp_path / "model.safetensors"
+    ffn.save(encoded(X, X[:, 0], scale="rank", components=3), path)
+    with safetensors.safe_open(path, "np") as file:
+        described = json.loads(file.metadata()["jaxffn"])["encoding"]
+        arrays = [name.split("/") for name in file.get_tensors()]
+    assert set(described) == {
+        *("columns", "numbers", "one_hots", "soft_clip", "components", "identity", "array_width"),
+        *("task", "target_names", "classes", "flat"),
+    }
+    assert {name[1] for name in arrays if name[0] == "encoding"} == {
+        *("origin", "center", "scale", "knots", "mean", "basis", "target_center", "target_scale")
     }
 
 
@@ -280,7 +290,7 @@ def test_the_tuned_recipe_for_classes():
 
 
 def test_the_tuned_recipe_for_amounts():
-    model = prepared(ffn.load_spec("tabular-regression"), TABLE, AMOUNT / 200, (0.5, 0.5))
+    model = fitted("tabular-regression", TABLE, AMOUNT / 200, member_weights=(0.5, 0.5))
     assert_exports(model, NEW, rtol=1e-4, atol=1e-4)
 
 
@@ -309,15 +319,23 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     np.testing.assert_allclose(got, ffn.predict(model, NEW), atol=1e-3)
     assert jax.export.deserialize(bytearray(Path("m.stablehlo").read_bytes())).in_avals
     assert "ffn.encode" in capsys.readouterr().err
+    saved = Path("m.safetensors").read_bytes()
     assert main(["export", "m.safetensors", "--format", "onnx", "--out", "m.safetensors"]) == 2
-    assert ffn.load("m.safetensors").encoding == model.encoding
+    assert Path("m.safetensors").read_bytes() == saved
 
 
-def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "jaxffn.export.graph", raising=False)
-    with pytest.raises(ImportError, match=r"pip install .*onnx"):
-        importlib.import_module("jaxffn.export.graph")
+def test_a_missing_extra_is_named():
+    program = """
+import sys
+sys.modules["onnx"] = None
+import jaxffn as ffn
+try:
+    ffn.to_onnx(ffn.build("xor"))
+except ImportError as error:
+    print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
+    assert re.search(r"pip install .*onnx", said)
 
 
 def test_the_pre_commit_hook_checks_specs(tmp_path):

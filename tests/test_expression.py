@@ -1,19 +1,29 @@
+"""The formulas of `data.features`."""
+
 import math
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
+from fitted import fitted
 
-from jaxffn.data.fitted import Number
-from jaxffn.data.transform import raw_values
-from jaxffn.data.values import ALL, Columns
-from jaxffn.errors import SpecError
-from jaxffn.spec.data import Data
-from jaxffn.spec.expression import FUNCTIONS, Call, columns_of, parse
+import jaxffn as ffn
+
+FUNCTIONS = ["abs", "sqrt", "exp", "log", "log10", "log1p", "sin", "cos", "tan", "tanh"]
 
 
-def value(text, *row):
-    return raw_values(Columns(np.array([row], float)), Number(text, "feature"), ALL)[0]
+def with_feature(text, rows):
+    """A model whose one input is the feature, unscaled."""
+    data = {"features": [text], "exclude": list(rows), "scale": "none"}
+    return fitted({"data": data}, rows, [0, 1])
+
+
+def value(text, x1, x2=0):
+    model = with_feature(text, {"x1": [2, 3], "x2": [2, 1]})
+    return ffn.encode(model, {"x1": [x1], "x2": [x2]}).item()
+
+
+def load(*features):
+    return ffn.load_spec({"data": {"features": list(features)}})
 
 
 @pytest.mark.parametrize(
@@ -40,14 +50,26 @@ def test_functions_match_the_standard_library(name):
     assert value(f"{name}(x1)", 0.7) == pytest.approx(getattr(math, name, abs)(0.7))
 
 
+def test_every_function_on_offer_is_tested():
+    with pytest.raises(ffn.SpecError, match="Choose from") as caught:
+        load("qqq(x1)")
+    offered = str(caught.value).partition("Choose from: ")[2].removesuffix(".")
+    assert sorted(offered.split(", ")) == sorted(FUNCTIONS)
+
+
 @pytest.mark.parametrize("text", ["log(x1)", "1/(1/x1)", "exp(log(x1))", "sqrt(x1-1)^0"])
-def test_a_step_outside_a_domain_stays_undefined(text):
-    assert np.isnan(value(text, 0))
+def test_a_step_outside_a_domain_stays_undefined(text, caplog):
+    assert value(text, 0) == 0
+    assert f"1 undefined value(s) of {text!r}" in caplog.text
 
 
-def test_names():
-    assert parse("log(`net income`)") == Call("log", ("net income",))
-    assert columns_of(parse("größe * `2015` / größe + log")) == ("größe", "2015", "log")
+def test_a_column_may_have_any_name():
+    rows = {"net income": [1, math.e]}
+    encoded = ffn.encode(with_feature("log(`net income`)", rows), rows)
+    np.testing.assert_allclose(encoded, [[0], [1]])
+    rows = {"größe": [2, 4], "2015": [30, 50], "log": [7, 1]}
+    encoded = ffn.encode(with_feature("größe * `2015` / größe + log", rows), rows)
+    assert encoded.tolist() == [[37], [51]]
 
 
 @pytest.mark.parametrize(
@@ -67,14 +89,18 @@ def test_names():
         ("-" * 900 + "x", "at most 50"),
         ("x" + "+x" * 400, "at most 50"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_mistakes_are_named(text, message):
-    with pytest.raises(SpecError, match=message):
-        parse(text)
+    with pytest.raises(ffn.SpecError, match=message):
+        load(text)
+
+
+def test_one_feature_needs_no_list():
+    assert ffn.load_spec({"data": {"features": "x1^2"}}).data.features == ("x1^2",)
 
 
 def test_the_spec_locates_a_bad_feature():
-    assert Data(features="x1^2").features == ("x1^2",)
-    with pytest.raises(ValidationError) as caught:
-        Data(features=["x1^2", "x1 +"])
-    assert [error["loc"] for error in caught.value.errors()] == [("features", 1)]
+    with pytest.raises(ffn.SpecError, match=r"data\.features\.1:") as caught:
+        load("x1^2", "x1 +")
+    assert "data.features.0" not in str(caught.value)

@@ -6,10 +6,9 @@ import pytest
 import reference
 from numpy.testing import assert_allclose
 from reference import assert_close
+from test_splits import folds
 
 import jaxffn as ffn
-from jaxffn.data.examples import load_examples
-from jaxffn.data.splits import folds
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 2))
@@ -29,7 +28,7 @@ def member(model, i):
 
 
 def splits(k, seed=0):
-    return folds(load_examples(sgd(), X, Y), np.arange(60), k, "regression", seed)
+    return folds(Y, "regression", k, seed=seed)
 
 
 def searching(space, spec=None, **plan):

@@ -1,17 +1,18 @@
 """Loading, checking, changing and writing specs."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import jsonschema
 import pytest
+import yaml
 from hypothesis import given, settings, strategies as st
 
 import jaxffn as ffn
-from jaxffn.spec.changes import parse_setting
-from jaxffn.spec.document import parse
+from jaxffn.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = sorted((ROOT / "specs").iterdir())
@@ -24,6 +25,19 @@ def load(tmp_path):
         return ffn.load_spec(tmp_path / name)
 
     return load
+
+
+@pytest.fixture
+def with_setting(tmp_path):
+    """A spec, as `--set` changes it."""
+
+    def with_setting(spec, setting):
+        before, after = tmp_path / "before.yaml", tmp_path / "after.yaml"
+        ffn.save_spec(spec, before)
+        assert main(["new", str(before), "--set", setting, "--out", str(after)]) == 0
+        return ffn.load_spec(after)
+
+    return with_setting
 
 
 def mistakes(load, content):
@@ -162,11 +176,12 @@ def test_numbers_and_words_are_read_as_in_yaml_1_2(load):
 
 
 @pytest.mark.parametrize("name", ["007", "1.10", "1e3", "TRUE", "2015"])
-def test_a_name_that_looks_like_a_number_keeps_its_spelling(load, name):
+def test_a_name_that_looks_like_a_number_keeps_its_spelling(load, with_setting, name):
     spec = load(f"name: {name}\ndata: {{target: {name}, columns: {{{name}: number}}}}")
     assert (spec.name, spec.data.target, list(spec.data.columns)) == (name, (name,), [name])
+    untargeted = ffn.override(spec, {"data.target": "other"})
     for value in (name, f"[{name}]"):
-        assert ffn.override(spec, dict([parse_setting(f"data.target={value}")])) == spec
+        assert with_setting(untargeted, f"data.target={value}") == spec
 
 
 @pytest.mark.parametrize("path", [ROOT / "specs/xor.yaml", ROOT / "specs/xor.json"], ids=str)
@@ -247,8 +262,10 @@ def test_override_validates_a_copy():
         ("train.patience=null", None),
     ],
 )
-def test_settings(setting, value):
-    assert parse_setting(setting) == (setting.partition("=")[0], value)
+def test_settings(with_setting, setting, value):
+    spec = ffn.load_spec({"name": "plain", "train": {"patience": 3}})
+    key = setting.partition("=")[0]
+    assert with_setting(spec, setting) == ffn.override(spec, {key: value}) != spec
 
 
 def test_data_files_are_relative_to_the_spec_and_move_with_it(load, tmp_path):
@@ -265,9 +282,16 @@ def validator():
     return jsonschema.Draft202012Validator(ffn.json_schema())
 
 
+class Yaml12(yaml.SafeLoader):
+    """PyYAML, taught that 1e-3 is a number."""
+
+
+Yaml12.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+e-?\d+$"), None)
+
+
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
 def test_shipped_specs_fit_the_schema_and_name_it(validator, path):
-    raw = parse(path.read_text(), path.name).value
+    raw = yaml.load(path.read_text(), Yaml12)
     validator.validate(raw)
     assert ffn.load_spec(path.stem) == ffn.load_spec(raw)
     line = "# yaml-language-server: $schema=../docs/spec.schema.json\n"

@@ -5,6 +5,7 @@ import io
 import itertools
 import logging
 import tempfile
+from typing import NamedTuple
 
 import fsspec
 import jax
@@ -14,11 +15,7 @@ import pytest
 from pyarrow import csv, parquet
 
 import jaxffn as ffn
-from jaxffn import files
 from jaxffn.cli.main import main
-from jaxffn.data import chunks, sampling
-from jaxffn.training import feeds
-from jaxffn.workflows.streaming import streamed_problem
 
 ROWS = 3001
 NUMBERS = np.arange(ROWS, dtype=np.float32)
@@ -54,23 +51,66 @@ def tables(whole, size=250):
     return [whole.slice(i, size) for i in range(0, len(whole), size)]
 
 
-def parts(spec, x, y=None):
-    """The problem, and the first input of its training and its validation rows."""
-    with streamed_problem(spec, x, y, None, None) as problem:
-        (count,) = problem.supply.stream.counts
-        rows = type(problem.supply.rows)(
-            *(np.zeros((count, *a.shape[1:]), a.dtype) for a in problem.supply.rows)
-        )
-        problem.supply.stream.read(np.array([0]), np.array([count]), rows)
-    return problem, rows, problem.supply.rows.x[problem.splits[0][1], 0]
+class Seen(NamedTuple):
+    """What a loss saw of a run. A row is known by its one encoded input."""
+
+    model: ffn.Model
+    trained: np.ndarray  # sorted
+    targets: np.ndarray  # of the trained rows
+    shares: np.ndarray  # of the trained rows, in the weight of their batches
+    held: np.ndarray  # sorted
+
+
+TRAINED, HELD = [], []
+
+
+@jax.custom_vjp
+def spy(logits, y):
+    """A loss of 0 that notes its rows: as trained on if its gradient is taken, else as held."""
+    jax.debug.callback(lambda logits: HELD.extend(np.asarray(logits)[:, 0]), logits)
+    return logits[:, 0] * 0
+
+
+def spy_forward(logits, y):
+    return logits[:, 0] * 0, (logits, y)
+
+
+def spy_backward(rows, shares):
+    def note(*columns):
+        TRAINED.append(np.column_stack(columns))
+
+    logits, y = rows
+    jax.debug.callback(note, logits[:, 0], y, shares)
+    return logits * 0, None
+
+
+spy.defvjp(spy_forward, spy_backward)
+
+
+def watch(spec, x, units=1):
+    """One epoch of a perceptron that passes its one input on to the loss."""
+    spec = ffn.override(spec, {"hidden": [], "train.epochs": 1})
+    params = {"layers": [{"weights": np.ones((1, units)), "bias": np.zeros(units)}]}
+    TRAINED.clear()
+    HELD.clear()
+    model = ffn.fit(spec, x, params=params, loss=spy)
+    jax.effects_barrier()
+    rows = np.concatenate(TRAINED)
+    rows = rows[rows[:, 2] > 0]  # Rows without weight fill up the batches.
+    return Seen(model, *rows[rows[:, 0].argsort()].T, np.unique(HELD))
+
+
+@pytest.fixture
+def block_bytes():
+    return 4096
 
 
 @pytest.fixture(autouse=True)
-def _small_pieces(monkeypatch):
+def _small_pieces(monkeypatch, block_bytes):
     """Make a few thousand rows span many chunks and blocks, and overflow the sample."""
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 4000)
-    monkeypatch.setattr(feeds, "BLOCK_BYTES", 4096)
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 0)
+    monkeypatch.setattr("jaxffn.data.chunks.CHUNK_BYTES", 4000)
+    monkeypatch.setattr("jaxffn.training.feeds.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("jaxffn.data.sampling.SAMPLE_ROWS", 0)
 
 
 @pytest.fixture
@@ -100,7 +140,6 @@ def test_memory_maps_lists_and_generators_give_the_same_model(tmp_path):
     x, y = blobs()
     np.save(tmp_path / "x.npy", x)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
-    assert chunks.is_streamed(spec_of(), mapped)
     first = ffn.fit(spec_of(), mapped, y)
     assert first.scores["validation"]["accuracy"] > 0.98
     for source in (batches(x, y), (batch for batch in batches(x, y, size=77))):
@@ -116,9 +155,14 @@ def test_endless_batches_need_only_steps():
     assert ffn.evaluate(model, x, y)["accuracy"] > 0.98
 
 
-def test_a_short_run_draws_on_the_whole_of_a_finite_source():
-    problem, rows, held = parts(spec_of(steps=2, validation_rows=10), batches(*blobs()))
-    assert (problem.encoding.targets.classes, len(rows.x), len(held)) == ((0, 1, 2), ROWS - 10, 10)
+def test_a_short_run_draws_on_the_whole_of_a_finite_source(caplog):
+    caplog.set_level(logging.INFO, "jaxffn")
+    source = batches(NUMBERS[:, None], blobs()[1])
+    seen = watch(spec_of(steps=2, validation_rows=10), source, units=3)
+    assert seen.model.classes == (0, 1, 2)
+    assert set(seen.targets) == {0, 1, 2}
+    assert len(seen.held) == 10
+    assert f"Streaming {ROWS - 10:,} training rows" in caplog.text
 
 
 def test_every_row_is_seen_once_an_epoch_in_a_new_order():
@@ -137,14 +181,14 @@ def test_every_row_is_seen_once_an_epoch_in_a_new_order():
     assert (first != second).mean() > 0.99
 
 
-def test_the_last_batches_of_an_epoch_are_as_mixed_as_the_rest(monkeypatch):
+@pytest.mark.parametrize("block_bytes", [4 * 50 * 600])  # an epoch is one step longer
+def test_the_last_batches_of_an_epoch_are_as_mixed_as_the_rest():
     seen = []
 
     def loss(logits, y):
         jax.debug.callback(lambda y: seen.append(np.array(y).mean()), y)
         return (logits - y) ** 2
 
-    monkeypatch.setattr(feeds, "BLOCK_BYTES", 4 * 50 * 600)  # an epoch is one step longer
     x = np.linspace(0, 1, 50 * 601)
     spec = {"task": "regression", "train": {"epochs": 3, "batch_size": 50, "validation": 0}}
     ffn.fit(spec, [(x[:, None], x > 0.5)], loss=loss)
@@ -154,21 +198,24 @@ def test_the_last_batches_of_an_epoch_are_as_mixed_as_the_rest(monkeypatch):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_class_of_one_row_is_known_and_trained_on(seed):
     y = np.where(NUMBERS == 2900, 2, NUMBERS % 2).astype(int)
-    problem, rows, _ = parts(spec_of(seed=seed, validation=0.6), batches(NUMBERS[:, None], y))
-    assert problem.encoding.targets.classes == (0, 1, 2)
-    assert rows.x[rows.y == 2].tolist() == [[2900]]
+    seen = watch(spec_of(seed=seed, validation=0.6), batches(NUMBERS[:, None], y), units=3)
+    assert seen.model.classes == (0, 1, 2)
+    assert seen.trained[seen.targets == 2].tolist() == [2900]
 
 
 def test_the_sample_is_capped_seeded_and_from_all_over():
-    def sample(seed):
-        spec, x = spec_of(seed=seed), np.arange(30_000.0)[:, None]
-        pieces = chunks.example_chunks(spec, x, x[:, 0] % 2, None, (0, 1))
-        found = sampling.sampled(spec, (piece for piece, _ in pieces), 0)
-        return found.examples.inputs[found.drawn, 0]
+    source = tables(pa.table({"n": np.arange(6000), "label": np.arange(6000) % 2}))
 
-    assert len(set(sample(0))) == 2000
-    assert np.histogram(sample(0), 10, (0, 30_000))[0] == pytest.approx(200, abs=50)
-    assert sample(0).tolist() == sample(0).tolist() != sample(1).tolist()
+    def sample(seed):
+        """Each row is a category of its own, and only those in the sample get an input."""
+        data = {"columns": {"n": "category"}, "max_categories": 6000}
+        model = ffn.fit(spec_of(data, seed=seed, steps=1, validation=0), source)
+        return [int(name.removeprefix("n=")) for name in model.encoding.names]
+
+    first = sample(0)
+    assert len(set(first)) == 2000
+    assert np.histogram(first, 10, (0, 6000))[0] == pytest.approx(200, abs=50)
+    assert first == sample(0) != sample(1)
 
 
 def test_held_rows_never_reach_the_encoding_though_the_source_shuffles():
@@ -180,19 +227,30 @@ def test_held_rows_never_reach_the_encoding_though_the_source_shuffles():
             return iter(batches(NUMBERS[order, None] ** 2, order % 2))
 
     spec = ffn.override(spec_of(), {"data": {}})
-    _, rows, held = parts(spec, Shuffling())
-    assert (len(rows.x), len(held), len(set(rows.x[:, 0]) | set(held))) == (800, 200, 1000)
-    assert (rows.x.mean(), rows.x.std()) == pytest.approx((0, 1), abs=1e-5)
+    seen = watch(spec, Shuffling())
+    assert (len(seen.trained), len(seen.held)) == (800, 200)
+    assert len({*seen.trained, *seen.held}) == 1000
+    assert (seen.trained.mean(), seen.trained.std()) == pytest.approx((0, 1), abs=1e-5)
 
 
 def numbered(**more):
     return tables(pa.table({"n": NUMBERS, "label": np.arange(ROWS) % 2, **more}))
 
 
+def sides_of(role, values):
+    """The numbers of the rows that train, validate and test, when `role` has these values."""
+    data = {role: "by", "exclude": "by", "scale": "none", "target_scale": "none", "test": 0.1}
+    spec = ffn.override(spec_of(data), {"task": "regression"})
+    seen = watch(spec, numbered(by=values, label=2 * NUMBERS))
+    rest = np.setdiff1d(NUMBERS, [*seen.trained, *seen.held])
+    scores = seen.model.scores["test"]  # Each row's error is its number.
+    assert scores["mae"] == pytest.approx(np.mean(rest, dtype=float))
+    assert scores["rmse"] == pytest.approx(np.mean(rest**2, dtype=float) ** 0.5)
+    return [seen.trained, seen.held, rest]
+
+
 def test_groups_stay_on_one_side():
-    spec = spec_of({"group": "g", "scale": "none", "test": 0.1})
-    problem, rows, held = parts(spec, numbered(g=np.arange(ROWS) % 101))
-    sides = [rows.x[:, 0], held, np.array(problem.test.inputs.columns["n"])]
+    sides = sides_of("group", np.arange(ROWS) % 101)
     assert list(map(len, sides)) == pytest.approx([2161, 540, 300], abs=35)
     assert sum(map(len, sides)) == ROWS
     assert sum(len(set(side % 101)) for side in sides) == 101
@@ -200,19 +258,17 @@ def test_groups_stay_on_one_side():
 
 @pytest.mark.parametrize(("period", "ends"), [(1, [2161, 2701]), (1000.5, [1001, 2001])])
 def test_the_newest_rows_are_held_out(period, ends):
-    spec = spec_of({"time": "t", "scale": "none", "test": 0.1})
-    problem, rows, held = parts(spec, numbered(t=NUMBERS // period))
-    sides = [rows.x[:, 0], held, np.array(problem.test.inputs.columns["n"])]
+    sides = sides_of("time", NUMBERS // period)
     jax.tree.map(np.testing.assert_array_equal, sides, np.split(NUMBERS, ends))
 
 
 def test_class_and_sample_weights_multiply():
     y, weight = (NUMBERS < 300).astype(int), NUMBERS % 3
-    spec = spec_of(class_weight="balanced", validation=0)
-    _, rows, _ = parts(spec, batches(NUMBERS[:, None], y, weight))
-    np.testing.assert_array_equal(rows.x[:, 0], NUMBERS[weight > 0])
+    spec = spec_of(class_weight="balanced", validation=0, batch_size=2000)
+    seen = watch(spec, batches(NUMBERS[:, None], y, weight))
+    np.testing.assert_array_equal(seen.trained, NUMBERS[weight > 0])
     expected = weight * np.array([3000 / (2 * 2700), 3000 / (2 * 300)])[y]
-    np.testing.assert_allclose(rows.weight, expected[weight > 0], rtol=1e-6)
+    np.testing.assert_allclose(seen.shares, expected[weight > 0] / expected.sum(), rtol=1e-6)
 
 
 def test_an_ensemble_with_a_test_share():
@@ -231,8 +287,8 @@ def test_own_validation_rows_leave_the_whole_stream_for_training():
 
 def test_rows_without_a_target_are_counted(caplog):
     source = [{"n": [1, 2, 3], "label": labels} for labels in (["a", None, "b"], [None] * 3)]
-    _, rows, _ = parts(spec_of({}, validation=0), source)
-    assert len(rows.x) == 2
+    seen = watch(spec_of({"scale": "none"}, validation=0), source)
+    assert seen.trained.tolist() == [1, 3]
     assert "Skipped 4 row(s)" in caplog.text
 
 
@@ -271,24 +327,24 @@ def test_urls_work_and_keep_their_secrets(scheme, bucket, tmp_path, capsys, capl
     def url(name):
         return f"{root.replace('://', '://someone:hunter2@')}/{name}?token=sesame"
 
-    with files.writing(url("rows.parquet")) as file:
+    with fsspec.open(f"{root}/rows.parquet", "wb") as file:
         parquet.write_table(table(), file)
     ffn.save_spec(spec_of({}), tmp_path / "spec.yaml")
     train = ["train", str(tmp_path / "spec.yaml"), "--resume", "--out", url("m"), "--data"]
     assert main([*train, url("rows.parquet")]) == main([*train, url("rows.parquet")]) == 0
     assert main([*train, url("absent.parquet")]) == 2
     assert main(["predict", url("m"), url("rows.parquet"), "--out", url("out.csv")]) == 0
-    with files.reading(url("out.csv")) as file:
+    with fsspec.open(f"{root}/out.csv") as file:
         predicted = csv.read_csv(file)["prediction"].to_pylist()
     assert predicted == ffn.predict(ffn.load(url("m")), table()).tolist()
 
-    written = {name: files.reading(name) for name in files.sizes(root)}
+    system, folder = fsspec.core.url_to_fs(root)
+    written = system.find(folder)
     assert len(written) == 4 + (scheme == "file")
     said = "".join([*capsys.readouterr(), caplog.text, *written, repr(ffn.Checkpoint(url("c")))])
     assert "is finished" in said
-    for file in written.values():
-        with file:
-            said += file.read().decode("latin-1")
+    for name in written:
+        said += system.cat_file(name).decode("latin-1")
     assert not [secret for secret in ("someone", "hunter2", "sesame") if secret in said]
 
 
@@ -303,7 +359,7 @@ def test_urls_work_and_keep_their_secrets(scheme, bucket, tmp_path, capsys, capl
     ],
 )
 def test_public_locations(url, public):
-    assert files.public(url) == public
+    assert repr(public) in repr(ffn.Checkpoint(url))
 
 
 @pytest.mark.parametrize("url", ["zip://a.csv", "simplecache::memory://a.csv"])

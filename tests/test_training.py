@@ -18,8 +18,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 import jaxffn as ffn
-from jaxffn.spec.optimizers import OPTIMIZERS
-from jaxffn.spec.rules import SCORES
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(50, 3))
@@ -33,6 +31,9 @@ NETWORK = {
     "loss": "squared",
 }
 START = random_params(NETWORK)
+TRAIN_FIELDS = ffn.json_schema()["$defs"]["Train"]["properties"]
+OPTIMIZERS = next(form["enum"] for form in TRAIN_FIELDS["optimizer"]["anyOf"] if "enum" in form)
+SCORES = [name for name in TRAIN_FIELDS["monitor"]["enum"] if name != "loss"]
 
 
 def sgd(raw=NETWORK, rate=0.05, **train):
@@ -255,9 +256,9 @@ def test_the_best_weights_are_kept_and_patience_ends_the_run():
     assert fit(sgd(LINE, 0.25, patience=3, validation=0.2)).history["epoch"] == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("score", [*SCORES["classification"], *SCORES["regression"]])
+@pytest.mark.parametrize("score", SCORES)
 def test_early_stopping_on_each_score(score):
-    y = AMOUNTS * 10 if score in SCORES["regression"] else BINARY
+    y = AMOUNTS * 10 if score in ("rmse", "mae", "r2") else BINARY
     raw = {"data": {}, "positive_class": 0 if y is BINARY else None}
     spec = sgd(raw, 0.2, monitor=score, validation=0.2, patience=4, epochs=300)
     weight = 1.0 + np.arange(30) % 3

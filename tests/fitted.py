@@ -1,0 +1,41 @@
+"""Models with random weights, for tests of what does not depend on training."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+import jaxffn as ffn
+
+
+def shapes(spec):
+    """The spec's params, as shapes and types alone."""
+    return jax.eval_shape(lambda: ffn.init(spec, jax.random.key(0)))
+
+
+def random_params(spec, *lead):
+    """Params with nothing at zero or one. `lead` is the number of an ensemble's members."""
+    rng = np.random.default_rng(1)
+
+    def draw(like):
+        return rng.normal(size=(*lead, *like.shape)).astype(like.dtype) / like.shape[0] ** 0.5
+
+    return jax.tree.map(draw, shapes(spec))
+
+
+def fitted(spec, x=None, y=None, *, validation=0, member_weights=None):
+    """A model with random params, a settled spec, and an encoding that is fitted on these rows.
+
+    `validation` is the share of the rows that is held out from the encoding.
+    """
+    train = {"optimizer": "sgd", "steps": 1, "validation": validation}
+    spec = ffn.override(ffn.load_spec(spec), {"train": train})
+    # The encoding does not depend on the layers, and perceptrons share their compiled code.
+    perceptron = ffn.override(spec, {"hidden": [], "embedding": None})
+    model = ffn.fit(perceptron, x, y)
+    spec = ffn.resolve(spec, x, y)
+    lead = [len(member_weights)] if member_weights else []
+    params = random_params(spec, *lead)
+    return replace(
+        model, spec=spec, params=params, member_weights=member_weights, history={}, scores={}
+    )
