@@ -1,9 +1,9 @@
 """How the library reports bad input, and choices that it made for the user."""
 
-import difflib
 import importlib
 import logging
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -52,19 +52,25 @@ def each_notice_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-def listed(names: Iterable[str], most: int) -> str:
-    """The first few names, for a message."""
-    names = list(names)
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """For work on parts of the rows, whose counts would only confuse."""
+
+    def never(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(never)
+    try:
+        yield
+    finally:
+        log.removeFilter(never)
 
 
-def suggest(name: object, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or lists the names if none is near."""
-    by_folded = {choice.casefold(): choice for choice in valid}
-    if near := difflib.get_close_matches(str(name)[:100].casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[near[0]]!r}?"
-    names = list(by_folded.values())
-    return f"Choose from: {listed(names, 30)}." if names else "There are none to choose from."
+def host_memory() -> int:
+    """The machine's memory in bytes, beyond which a job is refused."""
+    if not hasattr(os, "sysconf"):  # Windows
+        return 2**40
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -15,7 +15,8 @@ Location: TypeAlias = str | os.PathLike[str]
 SCHEMES = ("gs", "s3", "az", "file", "memory")
 # A password may hold any character, and a path may hold a colon and an @.
 _CREDENTIALS = r"[^/?#:]*:(?:[^?#]*|[^@]*)@|[^/?#]*@"
-_URL = re.compile(rf"(?P<scheme>[A-Za-z][\w+.:-]+)://(?:{_CREDENTIALS})?(?P<path>[^?#]*)")
+_QUERY = r"(?:\?[^/=]*=.*)?"  # any other ? or # is part of a name
+_URL = re.compile(rf"(?P<scheme>[A-Za-z][\w+.:-]+)://(?:{_CREDENTIALS})?(?P<path>.*?){_QUERY}$")
 
 
 def is_url(location: Location) -> bool:
@@ -63,8 +64,27 @@ def sizes(location: Location) -> dict[str, int]:
         system, path = _remote(location)
         found = system.find(path, detail=True)
         return {system.unstrip_protocol(name): found[name]["size"] for name in sorted(found)}
-    below = [os.path.join(root, name) for root, _, names in os.walk(location) for name in names]
-    return {name: os.path.getsize(name) for name in sorted(below) or [os.fspath(location)]}
+    below = _walk(os.fspath(location)) if os.path.isdir(location) else [os.fspath(location)]
+    return {name: os.path.getsize(name) for name in sorted(below)}
+
+
+def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Follows links, but not in a circle. A folder that cannot be read is an OSError."""
+    above |= {os.path.realpath(folder)}
+    for name in os.listdir(folder):
+        path = os.path.join(folder, name)
+        if not os.path.isdir(path):
+            yield path
+        elif os.path.realpath(path) not in above and not name.startswith("."):
+            yield from _walk(path, above)
+
+
+def is_pipe(location: Location) -> bool:
+    """Whether it is a pipe or a device, which can be neither read twice nor replaced."""
+    standard = os.fspath(location).startswith(("/dev/std", "/dev/fd/"))
+    return standard or (
+        os.path.exists(location) and not (os.path.isfile(location) or os.path.isdir(location))
+    )
 
 
 def remove(location: Location) -> None:
@@ -87,6 +107,22 @@ def reading(location: Location) -> IO[bytes]:
 @contextmanager
 def writing(location: Location) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all; an existing one survives a failure."""
+    with _named(location), _atomic(location) as file:
+        yield file
+
+
+@contextmanager
+def _named(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise type(error)(f"Cannot write {local(location)}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _atomic(location: Location) -> Iterator[IO[bytes]]:
     location = local(location)  # fsspec would copy a local file into place, which a kill can cut
     if is_url(location):
         system, path = _remote(location)
@@ -98,7 +134,7 @@ def writing(location: Location) -> Iterator[IO[bytes]]:
             file.discard()
             raise
         file.commit()
-    elif os.path.exists(location) and not os.path.isfile(location):  # a pipe or a device
+    elif is_pipe(location):
         with open(location, "wb") as file:
             yield file
     else:
@@ -127,12 +163,9 @@ def check_writable(location: Location) -> None:
     name = local(location)
     if os.path.isdir(name):
         raise IsADirectoryError(f"Cannot write {name}: it is a folder. Name a file.")
-    if os.path.exists(name) and not os.path.isfile(name):
+    if is_pipe(name):
         return
     probe = f"{name}.{secrets.token_hex(4)}.partial"
-    try:
-        with writing(probe):
-            pass
-    except OSError as error:
-        raise OSError(f"Cannot write {name}: {error.strerror or error}.") from error
+    with _named(name), _atomic(probe):
+        pass
     remove(probe)

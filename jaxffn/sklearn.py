@@ -6,15 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxffn.data.targets import class_number, stated_task
-from jaxffn.data.values import canonical, default_names
 from jaxffn.errors import DataError, SpecError, require
 from jaxffn.spec.loader import SpecSource, load_spec, override
 from jaxffn.spec.schema import Spec, Task
+from jaxffn.tables.table import canonical, numbered
 from jaxffn.workflows.fitting import fit
-from jaxffn.workflows.model import Model, build
-from jaxffn.workflows.prediction import predict, predict_proba
-from jaxffn.workflows.recipes import recipe
+from jaxffn.workflows.model import Model
+from jaxffn.workflows.predicting import predict, predict_proba
+from jaxffn.workflows.preparing import build, recipe
 
 require("sklearn", "sklearn")
 
@@ -75,21 +74,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _spec(self, task: Task) -> Spec:
         spec = recipe(task, {}) if self.spec is None else load_spec(self.spec)
-        if (stated := stated_task(spec)) and (stated == "regression") != (task == "regression"):
+        stated = spec.implied_task
+        if stated and (stated == "regression") != (task == "regression"):
             raise SpecError(f"{type(self).__name__} cannot train a spec for {stated}.")
         changes: dict[str, Any] = {"task": task}
         if self.hidden is not None:
             changes["hidden"] = _resized(spec, self.hidden)
-        changes |= {
-            key: value for name, key in _FIELDS.items() if (value := vars(self)[name]) is not None
-        }
+        settings = {key: getattr(self, name) for name, key in _FIELDS.items()}
+        changes |= {key: value for key, value in settings.items() if value is not None}
         if self.l2 is not None:
             changes |= {"hidden.*.l2": self.l2, "output.l2": self.l2}
         if self.epochs is not None:
             changes |= dict.fromkeys(("train.steps", "train.min_steps", "train.max_steps"))
-        if (seed := self.random_state) is not None:
-            drawn = isinstance(seed, np.random.RandomState)
-            changes["train.seed"] = seed.randint(2**31) if drawn else seed  # type: ignore[union-attr]
+        if isinstance(self.random_state, np.random.RandomState):
+            changes["train.seed"] = self.random_state.randint(2**31)
+        elif self.random_state is not None:
+            changes["train.seed"] = self.random_state
         return override(spec, changes | dict(self.overrides or {}))
 
     def _rows(self, X: Any, *, reset: bool) -> Any:
@@ -101,8 +101,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         validation.validate_data(self, rows, reset=reset, skip_check_array=True)
         named = hasattr(self, "feature_names_in_")
         if framed and named and all(isinstance(name, str) for name in X.columns):
-            return X
-        names = self.feature_names_in_ if named else default_names(self.n_features_in_)
+            return X.reset_index(drop=True) if hasattr(X, "index") else X  # an index is no feature
+        names = self.feature_names_in_ if named else numbered(self.n_features_in_)
         if framed:
             columns = (X.iloc[:, i] if hasattr(X, "iloc") else X[:, i] for i in range(len(names)))
             return dict(zip(names, columns, strict=True))
@@ -149,7 +149,7 @@ class FFNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self._fit("classification", rows, y, sample_weight)
         # The model sorts its labels without their spaces, and scikit-learn with them.
         targets, self.classes_ = self.model_.encoding.targets, classes
-        self._order = np.array([class_number(targets, label) for label in classes.tolist()])
+        self._order = np.array([targets.class_number(label) for label in classes.tolist()])
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -228,11 +228,13 @@ def from_sklearn(mlp: Any) -> Model:
     if mlp.out_activation_ == "exp":
         raise SpecError("loss='poisson' gives the output an `exp` activation, which specs lack.")
     classes = getattr(mlp, "classes_", None)
-    several = mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1
+    task = "regression" if classes is None else "classification"
+    if mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1:
+        task = "multilabel"
     activation = {"identity": "linear", "logistic": "sigmoid"}.get(mlp.activation, mlp.activation)
     spec: dict[str, Any] = {
         "name": type(mlp).__name__,
-        "task": "regression" if classes is None else "multilabel" if several else "classification",
+        "task": task,
         "hidden": [{"units": len(bias), "activation": activation} for bias in mlp.intercepts_[:-1]],
     }
     if hasattr(mlp, "feature_names_in_"):

@@ -28,14 +28,7 @@ def fitted(spec, x=None, y=None, *, validation=0, member_weights=None):
 
     `validation` is the share of the rows that is held out from the encoding.
     """
-    train = {"optimizer": "sgd", "steps": 1, "validation": validation}
-    spec = ffn.override(ffn.load_spec(spec), {"train": train})
-    # The encoding does not depend on the layers, and perceptrons share their compiled code.
-    perceptron = ffn.override(spec, {"hidden": [], "embedding": None})
-    model = ffn.fit(perceptron, x, y)
-    spec = ffn.resolve(spec, x, y)
+    spec = ffn.override(ffn.load_spec(spec), {"train": {"validation": validation}})
     lead = [len(member_weights)] if member_weights else []
-    params = random_params(spec, *lead)
-    return replace(
-        model, spec=spec, params=params, member_weights=member_weights, history={}, scores={}
-    )
+    params = random_params(ffn.resolve(spec, x, y), *lead)
+    return replace(ffn.build(spec, params, rows=(x, y)), member_weights=member_weights)

@@ -1,1 +1,1 @@
-"""From files and frames to the numbers that a network sees."""
+"""From a Table to the numbers that a network sees."""

@@ -1,147 +1,338 @@
-"""Which columns become inputs, and of what kind."""
+"""Fitting an encoding: which columns become inputs, and how each is scaled or counted."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from jaxffn.data.examples import Examples
-from jaxffn.data.raw_targets import RawTargets
-from jaxffn.data.values import Columns, Label, canonical, default_names
+from jaxffn.data import statistics
+from jaxffn.data.encoding import (
+    AS_GIVEN,
+    PERIODS,
+    Encoding,
+    Number,
+    OneHot,
+    Part,
+    identity_encoding,
+    raw_values,
+)
+from jaxffn.data.statistics import RANKS, Moments, TrainingRows
+from jaxffn.data.targets import Targets
 from jaxffn.errors import DataError, SpecError, log
-from jaxffn.spec.expression import columns_of, parse
-from jaxffn.spec.file_format import Kind
+from jaxffn.spec.data import Data, Kind
+from jaxffn.spec.expression import columns_of
 from jaxffn.spec.schema import Spec
+from jaxffn.tables.table import Column, Selection, Table, by_value, canonical, numbered
+from jaxffn.text import listed, sentences
 
-_HEAD = 2000
 _ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|key|no|nr|uid)|idx|index|rows?|row.?(names?|num(ber)?)|unnamed.*|"
+    r"(?i:(.*[\W_])?(id|key|uid)|no|nr|idx|index|rows?|row.?(names?|n[or]|num(ber)?)|unnamed.*|"
     r"__index_level_\d+__|#|)\.?|.*[a-z](Id|ID)"
 )
-_AXIS_NAME = re.compile(r"(?i)[xtn]|(.*[\W_])?(age|time|step|hour|day|week|month|year|size)s?")
+_NUMBER_NAME = re.compile(r"(?i).*[\W_](no|nr)\.?")
+_AXIS_NAME = re.compile(
+    r"(?i)[xtn]|(.*[\W_])?(age|time|step|hour|day|week|month|year|size)s?([\W_](no|nr|num|number))?"
+)
+_INDEX = "row numbers or names, under no heading"
 
 
-def input_columns(spec: Spec, examples: Examples) -> Columns:
-    """An array takes the names that the spec pins, in order, if they are as many as its columns."""
-    rows, data = examples.inputs, spec.data
-    if isinstance(rows, np.ndarray) and data and len(data.columns) == rows.shape[1]:
-        numbered = set(default_names(rows.shape[1]))
-        if not numbered.issuperset(data.columns):
-            return Columns(rows, tuple(data.columns))
-    return Columns(rows)
+class Categories(Counter[str | None]):
+    """How many rows hold each category, by its canonical text. None counts the missing."""
+
+    @classmethod
+    def of(cls, column: Column) -> "Categories":
+        column = column.as_category()
+        counts = zip(map(canonical, column.labels), column.counts().tolist(), strict=True)
+        found = cls({text: count for text, count in counts if count})
+        missing = len(column.values) - found.total()
+        if missing:
+            found[None] = missing
+        return found
+
+    def __iadd__(self, other: Any) -> "Categories":  # type: ignore[misc]
+        self.update(other)
+        return Categories(dict(self.most_common(100_000))) if len(self) > 1_000_000 else self
 
 
-def infer_kinds(spec: Spec, examples: Examples) -> dict[str, Kind]:
-    """The kind of each column in use, in order. It may be excluded and serve features alone."""
-    columns, data = input_columns(spec, examples), spec.data
+class _Scaling(NamedTuple):
+    origin: float = 0.0
+    center: float = 0.0
+    scale: float = 1.0
+    knots: np.ndarray = RANKS
+
+
+def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encoding:
+    """Take every choice and every statistic from the training rows alone."""
+    table, data = training.table, spec.data
     if data is None:
-        return {name: columns.kind(name) for name in columns.names}
-    sources = {name for text in data.features for name in columns_of(parse(text))}
-    others = {name for name in (*examples.targets.names, data.weight, data.group) if name}
-    if clash := sources & others - set(columns.names):
-        raise SpecError(f"A feature may not use {min(clash)!r}: it is a target, weight or group.")
-    unused = set(data.exclude) - sources
-    pinned = {
-        name: kind
-        for name, kind in data.columns.items()
-        if name not in unused and (name in columns.places or name not in others)
-    }
-    is_array = isinstance(columns.rows, np.ndarray)
-    for name in (*pinned, *sources, *(unused if is_array and not pinned else ())):
-        columns.column(name)
+        return _identity(table, targets)
+    kinds = _candidates(data, table, targets)
+    optional = {name for name in kinds if name not in (*data.columns, *data.feature_columns)}
+    optional = optional if table.array_width is None else set()  # An array is taken as it is.
+    reasons = _by_sample(training, [name for name in kinds if name in optional])
+    features = [_feature(text, kinds, table) for text in dict.fromkeys(data.features)]
+    numbers = [Number(name) for name in kinds if kinds[name] != "category"] + features
+    origins = {number: _origin(number, training) for number in numbers}
+    counted = [name for name in kinds if kinds[name] == "category" and name not in reasons]
+
+    def measure(chunk: Table, rows: Selection) -> dict[Number | str, Any]:
+        found: dict[Number | str, Any] = {}
+        for number, origin in origins.items():
+            found[number] = Moments.of(raw_values(number, chunk, rows, origin))
+        return found | {name: Categories.of(chunk.column(name).take(rows)) for name in counted}
+
+    measured = training.total(measure)
+    for name in optional - reasons.keys():
+        reasons[name] = _if_useless(measured.get(name) or measured.get(Number(name)))
+    kinds = _without(kinds, reasons, table)
+
+    inputs = {name: kind for name, kind in kinds.items() if name not in data.exclude}
+    scalings: dict[Number, _Scaling] = {}
+    for number in (*(Number(n) for n, kind in inputs.items() if kind != "category"), *features):
+        moments, origin = measured[number], origins[number]
+        if number.part == "feature" and not moments.count:
+            raise DataError(f"The feature {number.source!r} has no value in any training row.")
+        is_date = number.part == "value" and inputs[number.source] == "date"
+        own = Number(number.source, "days" if is_date else number.part, moments.missing > 0)
+        scalings[own] = _scaling(data, training, number, moments, origin)
+        if is_date:
+            scalings |= dict.fromkeys(_cycles(training, number, moments), _Scaling())
+    one_hots = [_one_hot(data, training, n, measured[n]) for n in inputs if inputs[n] == "category"]
+    encoding = Encoding(
+        pinned=tuple(kinds.items()),
+        numbers=tuple(scalings),
+        origin=np.array([one.origin for one in scalings.values()]),
+        center=np.array([one.center for one in scalings.values()]),
+        scale=np.array([one.scale for one in scalings.values()]),
+        targets=targets,
+        one_hots=tuple(one_hots),
+        soft_clip=data.soft_clip,
+        array_width=_array_width(table, kinds),
+    )
+    if not encoding.width:
+        raise DataError(
+            "No input is left. Check `data.columns`, `data.exclude` and `data.min_category_count`."
+        )
+    if data.scale == "rank":
+        knots = np.array([one.knots for one in scalings.values()]).reshape(-1, len(RANKS))
+        encoding = replace(encoding, knots=knots)
+    return _with_components(encoding, training, data.components) if data.components else encoding
+
+
+def _identity(table: Table, targets: Targets) -> Encoding:
+    kinds: dict[str, Kind] = {}
+    for name, column in table.columns.items():
+        if name in table.index:
+            log.warning("Left out %r (%s).", name, _INDEX)
+        elif column.kind in ("number", "boolean"):
+            kinds[name] = cast(Kind, column.kind)
+        else:
+            held = "dates" if column.kind == "date" else "text"
+            raise DataError(f"The column {name!r} holds {held}. {AS_GIVEN}")
+    return identity_encoding(kinds, targets, _array_width(table, kinds))
+
+
+def _array_width(table: Table, kinds: Mapping[str, Kind]) -> int | None:
+    """None if the rows were no array, or if the spec has named its columns."""
+    width = table.array_width
+    return width if width and set(kinds) <= set(numbered(width)) else None
+
+
+def _candidates(data: Data, table: Table, targets: Targets) -> dict[str, Kind]:
+    """The kind of each column that may be used, in order. It may serve features alone."""
+    others = {*targets.names, data.weight} - set(table.columns) | {data.group}
+    clash = others.intersection(data.feature_columns)
+    if clash:
+        raise SpecError(f"A feature may not use {clash.pop()!r}: it is a target, weight or group.")
+    unused = set(data.exclude).difference(data.feature_columns)
+    pinned = {name: kind for name, kind in data.columns.items() if name not in unused | others}
+    for name in (*pinned, *data.feature_columns):
+        table.column(name)
+    if table.matrix is not None and not pinned:  # A reader checks a table's names, but not these.
+        for name in unused:
+            table.column(name)
     if data.other_columns == "ignore":
         return pinned
-    names = [name for name in columns.names if name not in unused]
-    reasons = {}
-    if not isinstance(columns.rows, np.ndarray):
-        head = Columns(columns.rows.slice(0, _HEAD))
-        for name in names:
-            # The first rows clear most columns, which spares a pass over all of them.
-            if name not in pinned and name not in sources and _reason(head, name):
-                reasons[name] = _reason(columns, name)
-        copies = _copies(head, examples.targets)
-        if not copies.issuperset(names):  # An autoencoder has no other inputs.
-            reasons |= {name: "the target" for name in names if name in copies - set(pinned)}
-    if all(reasons.get(name) for name in names):  # A count that stands alone is the input.
-        reasons = {name: why for name, why in reasons.items() if why != "row numbers"}
-    kinds = {n: pinned.get(n) or columns.kind(n) for n in names if not reasons.get(n)}
-    if notice := _left_out(reasons):
-        if not kinds:
-            raise DataError(f"No input is left. {notice}")
-        log.warning("%s", notice)
-    return kinds
+    names = [name for name in table.columns if name not in unused and name != data.group]
+    return {name: pinned.get(name) or cast(Kind, table.columns[name].kind) for name in names}
 
 
-def _copies(head: Columns, targets: RawTargets) -> set[str]:
-    """The inputs that are targets too, as in `fit(spec, table, table["price"])`.
-
-    A name alone does not tell: `table["price"].shift(-1)` has the same one.
-    """
-
-    def texts(codes: np.ndarray, labels: Sequence[Label]) -> list[str]:
-        known = [*map(canonical, labels), ""]
-        return [known[code] for code in codes.ravel()]
-
-    first = targets.take(np.arange(len(head)))
-    return {
-        name
-        for name, values in zip(first.names, first.values.T, strict=False)
-        if name in head.places
-        and head.kind(name) != "date"
-        and texts(*head.categories(name)) == texts(*replace(first, values=values).categories())
-    }
+def _by_sample(training: TrainingRows, names: list[str]) -> dict[str, str]:
+    """Why columns are of no use, as far as a sample of the rows can show it."""
+    table, reasons = training.table, {}
+    for name in names:
+        column = table.columns[name]
+        if name in table.index:
+            reasons[name] = _INDEX
+        elif column.kind == "category":
+            reasons[name] = _if_unique_text(column.take(training.chosen))
+        elif column.kind == "number":
+            reasons[name] = _if_numbering(training, name)
+    namesakes = [name for name in names if table.targets and name in table.targets.columns]
+    copies = [name for name in namesakes if _is_target(table.take(training.rows[:2000]), name)]
+    if len(copies) < len(table.columns):  # An autoencoder has no other inputs.
+        reasons |= dict.fromkeys(copies, "the target")
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _left_out(reasons: dict[str, str | None]) -> str:
-    by_reason = defaultdict(list)
-    for name, reason in reasons.items():
-        if reason:
-            by_reason[reason].append(repr(name))
-    found = "; ".join(
-        f"{', '.join(names[:10])}{f' and {len(names) - 10} more' * (len(names) > 10)} ({reason})"
-        for reason, names in by_reason.items()
-    )
-    return found and f"Left out {found}. To use a column, give its kind in `data.columns`."
+def _is_target(head: Table, name: str) -> bool:
+    """As in `fit(spec, table, table["price"])`. A name alone does not tell: it may be shifted."""
+
+    def texts(column: Column) -> list[str]:
+        column = column.as_category()
+        known = [*map(by_value, column.labels), ""]
+        return [known[code] for code in column.values]
+
+    assert head.targets is not None
+    return texts(head.columns[name]) == texts(head.targets.columns[name])
 
 
-def _reason(columns: Columns, name: str) -> str | None:
-    """Why nothing can be learned from a column, if that is so."""
-    if columns.kind(name) == "category":
-        return _text_reason(columns, name)
-    values, nulls = columns.stored(name)
-    if nulls is not None:
-        values = values[~nulls]
-    if not len(values):
-        return "empty"
-    if (values == values[0]).all():
-        return "constant" if nulls is None else None
-    if columns.kind(name) != "number" or len(values) < 5:
-        return None
-    if values.dtype.kind == "f" and (values != np.rint(values)).any():
-        return None
-    if _ID_NAME.fullmatch(name):
-        if (np.diff(values) == 1).all():
-            return "row numbers"
-        return "identifiers" if len(np.unique(values)) > 0.9 * len(values) else None
-    if columns.places[name] or len(values) < 20 or _AXIS_NAME.fullmatch(name):
-        return None
-    # Rows without a target are gone by now, so the count may have a few gaps.
-    steps = np.diff(values.astype(np.float64))
-    counts = 0 <= values[0] <= 2 and (steps > 0).all() and (steps == 1).mean() > 0.8
-    return "row numbers" if counts else None
-
-
-def _text_reason(columns: Columns, name: str) -> str | None:
-    codes, labels = columns.categories(name)
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
-    if not counts.any():
-        return "empty"
-    if counts.max() == len(codes):
-        return "constant"
-    singles = np.count_nonzero(counts == 1)
-    if singles == len(codes) >= 10 or singles > max(20, len(codes) / 2):
-        words = np.mean([len(str(label).split()) for label in labels[:100]])
+def _if_unique_text(column: Column) -> str:
+    rows, singles = len(column.values), np.count_nonzero(column.counts() == 1)
+    if singles == rows >= 10 or singles > max(20, rows / 2):
+        words = np.mean([len(str(label).split()) for label in column.labels[:100]])
         return "free text" if words >= 2 else "identifiers"
-    return None
+    return ""
+
+
+def _if_numbering(training: TrainingRows, name: str) -> str:
+    table = training.table
+    is_first, is_id = name == table.names[0], _ID_NAME.fullmatch(name)
+    if _AXIS_NAME.fullmatch(name) or not (is_first or is_id or _NUMBER_NAME.fullmatch(name)):
+        return ""
+    column = table.columns[name].take(training.chosen)
+    values, positions = (
+        column.values[~column.missing],
+        table.row_numbers[training.chosen][~column.missing],
+    )
+    if len(values) < 5 or (values != np.rint(values)).any():
+        return ""
+    # Rows are counted by their place in the source, since some are held out or lack a target.
+    steps = np.diff(values.astype(np.float64))
+    counts = (steps > 0).all() and (steps == np.diff(positions)).mean() > 0.7
+    if is_id or _NUMBER_NAME.fullmatch(name):
+        if counts:
+            return "row numbers" if is_id or is_first else ""
+        return "identifiers" if len(np.unique(values)) > 0.9 * len(values) else ""
+    from_the_top = 0 <= values[0] <= positions[0] + 2
+    return "row numbers" if counts and from_the_top and len(table) >= 20 else ""
+
+
+def _if_useless(measured: Moments | Categories | None) -> str:
+    if isinstance(measured, Moments):
+        if measured.count and not measured.missing and measured.low == measured.high:
+            return "constant"
+        return "" if measured.count else "empty"
+    if not measured or list(measured) == [None]:
+        return "empty"
+    return "constant" if len(measured) == 1 else ""
+
+
+def _without(kinds: dict[str, Kind], reasons: dict[str, str], table: Table) -> dict[str, Kind]:
+    """The columns that have no reason against them. The others get a notice."""
+    if all(reasons.get(name) for name in kinds):  # A count that stands alone is the input.
+        reasons = {name: reason for name, reason in reasons.items() if reason != "row numbers"}
+    by_reason = defaultdict(list)
+    for name in kinds:
+        if reasons.get(name):
+            by_reason[reasons[name]].append(name)
+    if not by_reason:
+        return kinds
+    found = "; ".join(f"{listed(map(repr, names), 10)} ({why})" for why, names in by_reason.items())
+    texts = (str(table.columns[name].labels[:1]) for name in kinds if reasons.get(name))
+    dated = any(re.search(r"(19|20)\d\d|\d\d?([/.-])\d\d?\2\d\d", text) for text in texts)
+    notice = sentences(
+        f"Left out {found}. To use a column, give its kind in `data.columns`.",
+        "If it holds dates, say how they are written in `data.date_format`." if dated else "",
+    )
+    kept = {name: kind for name, kind in kinds.items() if not reasons.get(name)}
+    if not kept:
+        raise DataError(f"No input is left. {notice}")
+    log.warning("%s", notice)
+    return kept
+
+
+def _feature(text: str, kinds: Mapping[str, Kind], table: Table) -> Number:
+    number = Number(text, "feature")
+    for name in columns_of(number.tree):
+        kind = kinds.get(name) or table.column(name).kind
+        if kind == "category":
+            raise DataError(f"The feature {text!r} needs numbers, but {name!r} is a {kind}.")
+        if kind == "date" and name not in kinds:
+            raise DataError(f"The feature {text!r} uses a date. Add {name!r} to `data.columns`.")
+    return number
+
+
+def _origin(number: Number, training: TrainingRows) -> float:
+    """A column's first value, if that is a whole number too large for a float64's precision."""
+    if number.part != "value":
+        return 0.0
+    for rows in (training.rows[:1], training.rows):
+        values = raw_values(number, training.table, rows)
+        for first in values[~np.isnan(values)][:1]:
+            return float(first) if 2**52 < abs(first) <= 2**64 else 0.0
+    return 0.0
+
+
+def _scaling(
+    data: Data, training: TrainingRows, number: Number, moments: Moments, origin: float
+) -> _Scaling:
+    if data.scale == "none":
+        return _Scaling()
+    if data.scale == "standard":
+        return _Scaling(origin, *moments.center_and_scale("standard"))
+    sample = moments.reaching(raw_values(number, training.table, training.chosen, origin))
+    center, scale = moments.center_and_scale(data.scale, sample)
+    knots = statistics.rank_knots((sample - center) / scale) if data.scale == "rank" else RANKS
+    return _Scaling(origin, center, scale, knots)
+
+
+def _cycles(training: TrainingRows, date: Number, moments: Moments) -> Iterator[Number]:
+    """A sine and a cosine for each cycle that the dates both cover and resolve."""
+    gaps = np.diff(np.unique(moments.reaching(raw_values(date, training.table, training.chosen))))
+    for cycle, period in PERIODS.items():
+        if len(gaps) and gaps.min() <= period / 2 and gaps.sum() + gaps.min() >= 0.95 * period:
+            yield from (Number(date.source, cast(Part, f"{cycle}_{w}")) for w in ("sin", "cos"))
+
+
+def _one_hot(data: Data, training: TrainingRows, name: str, counts: Categories) -> OneHot:
+    missing = (None,) if None in counts else ()
+    # A category is shown as the table first spelled it.
+    labels = reversed(training.table.column(name).labels)
+    spellings = {canonical(label): label for label in labels if isinstance(label, str)}
+    sizes = {spellings.get(text, text): n for text, n in counts.items() if text is not None}
+    frequent = [text for text, size in sizes.items() if size >= data.min_category_count]
+    room = data.max_categories - len(missing)
+    if len(frequent) > room:
+        log.warning(
+            f"{name!r} has {len(sizes):,} categories; the {room} most frequent get an input "
+            "(`data.max_categories`)."
+        )
+    kept = sorted(frequent, key=lambda text: (-sizes[text], text))[:room]
+    kept.sort(key=lambda text: (by_value(text), text))
+    return OneHot(name, (*kept, *missing), has_rare=len(kept) < len(sizes))
+
+
+def _with_components(encoding: Encoding, training: TrainingRows, count: int) -> Encoding:
+    rows, width = len(training.rows), encoding.width
+    if count > min(width, rows):
+        raise SpecError(
+            f"`data.components` is {count}, but {rows:,} training rows of {width} inputs have at "
+            f"most {min(width, rows)}."
+        )
+
+    def blocks(table: Table, rows: Selection) -> Iterator[np.ndarray]:
+        table = table.take(rows)
+        return (encoding.inputs(table.take(block)) for block in encoding.blocks(len(table)))
+
+    if rows <= width:
+        x = np.concatenate(list(blocks(training.table, training.rows)))
+        mean, basis = statistics.principal_components_of(x, count)
+    else:
+        shift = next(blocks(training.table, training.rows[:8192])).mean(axis=0)
+        total = training.total(lambda *part: statistics.sums_of_products(blocks(*part), shift))
+        mean, basis = statistics.principal_components(total, shift, count)
+    return replace(encoding, mean=mean, basis=basis)

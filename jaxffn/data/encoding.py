@@ -1,232 +1,403 @@
-"""Fitting an encoding on training rows, and turning any rows into numbers with it."""
+"""A fitted encoding: how a table's columns become the numbers that a network sees.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, cast
+It has two halves. The host's turns categories into codes, and subtracts large offsets exactly. The
+other is arithmetic over an array namespace `xp`, which NumPy, JAX and ONNX all run.
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxffn.data.columns import infer_kinds, input_columns
-from jaxffn.data.examples import Examples
-from jaxffn.data.fitted import PERIODS, Encoding, Number, OneHot, Part
-from jaxffn.data.inputs import all_finite, as_rows, input_options, match_columns
-from jaxffn.data.scaling import RANKS, center_and_scale, principal_components, rank_knots
-from jaxffn.data.stored import encoding_from_parts, encoding_to_parts
-from jaxffn.data.targets import Targets, fit_targets, given_targets
-from jaxffn.data.transform import Counts, expanded_blocks, raw_values, write
-from jaxffn.data.values import ALL, Columns, Label, canonical, default_names, numeric_array
-from jaxffn.errors import DataError, SpecError, log
-from jaxffn.spec.data import Data
-from jaxffn.spec.expression import columns_of
-from jaxffn.spec.file_format import FileFormat, Kind
-from jaxffn.spec.schema import Spec, Task
+from jaxffn.batch import Values, dense
+from jaxffn.data.statistics import RANKS
+from jaxffn.data.targets import Targets
+from jaxffn.errors import DataError, log
+from jaxffn.spec.data import Kind
+from jaxffn.spec.expression import Call, Expression, columns_of, parse
+from jaxffn.tables.table import ALL, Column, Selection, Table, Vocabulary
+from jaxffn.text import listed
 
-__all__ = [
-    "Encoding",
-    "encode_inputs",
-    "encoding_from_parts",
-    "encoding_to_parts",
-    "fit_encoding",
-    "identity_encoding",
+Part: TypeAlias = Literal[
+    "value", "feature", "days", "year_sin", "year_cos", "week_sin", "week_cos", "day_sin", "day_cos"
 ]
+PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
+"""In days. A date's `year_sin` is `sin(2π days / 365.2425)`, with days counted from 1970."""
+AS_GIVEN = (
+    "With no `data` section, the network gets exactly the numbers passed in. "
+    "Training with `data: {}` in the spec turns on the encoding of text and missing values."
+)
+_OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "^": "power"}
+
+SetAside: TypeAlias = Counter[tuple[str, str]]
+"""How many values of each column were set aside, for each reason."""
 
 
-def fit_encoding(
-    spec: Spec,
-    examples: Examples,
-    rows: np.ndarray,
-    task: Task,
-    kinds: Mapping[str, Kind] | None = None,
-) -> Encoding:
-    """Take every statistic from `rows` alone. `kinds` is the result of `infer_kinds`."""
-    kinds = infer_kinds(spec, examples) if kinds is None else kinds
-    targets = fit_targets(spec, examples, rows, task)
-    columns, data = input_columns(spec, examples), spec.data
-    array_width = examples.array_width
-    if array_width and not set(default_names(array_width)).issuperset(columns.names):
-        array_width = None  # The spec has named the array's columns.
-    if data is None:
-        return _identity(kinds, targets, array_width)
-    numbers, one_hots, excluded = [], [], set(data.exclude)
-    for name, kind in kinds.items():
-        if name in excluded:
-            continue
-        if kind == "category":
-            one_hots.append(_fit_one_hot(data, columns, name, rows))
-        elif kind == "date":
-            numbers += [Number(name, part) for part in _date_parts(columns.numbers(name)[rows])]
-        else:
-            numbers.append(Number(name))
-    numbers += [_feature(text, kinds, columns) for text in dict.fromkeys(data.features)]
-    fits = [_fit_number(data, columns, number, rows) for number in numbers]
-    origin, center, scale = np.array([fit[1:4] for fit in fits]).reshape(-1, 3).T.copy()
-    knots = np.array([fit[4] for fit in fits]).reshape(-1, len(RANKS))
-    encoding = Encoding(
-        tuple(kinds.items()),
-        tuple(fit[0] for fit in fits),
-        origin,
-        center,
-        scale,
-        targets,
-        tuple(one_hots),
-        data.soft_clip,
-        knots=knots if data.scale == "rank" else None,
-        array_width=array_width,
-    )
-    if not encoding.width:
-        raise DataError(
-            "No input is left. Check `data.columns`, `data.exclude` and `data.min_category_count`."
-        )
-    if data.components:
-        chosen = Columns(examples.take(rows).inputs, columns.names)
-        return _with_components(encoding, chosen, data.components)
-    return encoding
+@dataclass(frozen=True)
+class Number:
+    """One continuous output: a column's value, a part of a date, or a feature."""
+
+    source: str
+    """The column's name, or the feature's text."""
+    part: Part = "value"
+    flagged: bool = False
+    """Whether a further output says that it is missing."""
+
+    @cached_property
+    def tree(self) -> Expression:
+        return parse(self.source) if self.part == "feature" else self.source
+
+    @property
+    def is_cycle(self) -> bool:
+        return self.part.endswith(("_sin", "_cos"))
+
+    @property
+    def period(self) -> float:
+        return PERIODS[self.part.partition("_")[0]]
+
+    @property
+    def name(self) -> str:
+        return self.source if self.part in ("value", "feature") else f"{self.source} ({self.part})"
+
+    def raw(self, xp: Any, columns: Mapping[str, Values], in_jax: bool = False) -> Values:
+        """Its value (rows,) before scaling, from columns of floats. Missing is NaN in both."""
+        if not self.is_cycle:
+            return _evaluate(xp, self.tree, columns, in_jax)
+        days, wave = columns[self.source], self.part.partition("_")[2]
+        if in_jax:  # in float32, the angle of thousands of turns would be too coarse
+            days = days % self.period
+        angle = Call("*", (2 * math.pi / self.period, self.source))
+        return _evaluate(xp, Call(wave, (angle,)), {self.source: days}, in_jax)
 
 
-def identity_encoding(spec: Spec, classes: Sequence[Label] | None = None) -> Encoding:
-    """The encoding of a network that has seen no data, and takes its inputs as they are."""
-    if spec.inputs is None:
-        raise SpecError("The spec must give `inputs`, since there is no data to settle it.")
-    kinds = dict(spec.data.columns) if spec.data else {}
-    if len(kinds) != spec.inputs or not set(kinds.values()) <= {"number", "boolean"}:
-        kinds = dict.fromkeys(default_names(spec.inputs), "number")
-    return _identity(kinds, given_targets(spec, classes), spec.inputs)
+def _evaluate(xp: Any, tree: Expression, columns: Mapping[str, Values], in_jax: bool) -> Values:
+    """A result that is not finite is missing, and so is all that is made from one."""
+    if isinstance(tree, str):
+        return columns[tree]
+    if isinstance(tree, float):
+        return xp.asarray(tree)
+    function = getattr(xp, _OPERATORS.get(tree.function, tree.function))
+    arguments = [_evaluate(xp, argument, columns, in_jax) for argument in tree.arguments]
+    values = function(*arguments)
+    defined = xp.isfinite(values)
+    if tree.function == "^":  # NaN^0 and 1^NaN are 1.
+        defined = defined & ~xp.isnan(arguments[0] + arguments[1])
+    if in_jax:  # or the NaN in one column would reach the gradients of the others
+        values = function(*(xp.where(defined, argument, 1) for argument in arguments))
+    return xp.where(defined, values, np.nan)
 
 
-def _identity(kinds: Mapping[str, Kind], targets: Targets, array_width: int | None) -> Encoding:
-    zeros = np.zeros(len(kinds))
-    numbers = tuple(map(Number, kinds))
-    encoding = Encoding(tuple(kinds.items()), numbers, zeros, zeros, zeros + 1, targets)
-    return replace(encoding, identity=True, array_width=array_width)
+@dataclass(frozen=True)
+class OneHot:
+    """One output for each of a column's categories. Any other value gives zeros."""
+
+    source: str
+    categories: tuple[str | None, ...]
+    """None stands for a missing value, and comes last."""
+    has_rare: bool = False
+    """Whether training saw categories that got no output."""
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.categories)
+
+    def codes(self, column: Column, set_aside: SetAside) -> np.ndarray:
+        """For each row, the place of its category, or -1."""
+        column = column.as_category()
+        if_missing = len(self.categories) - 1 if self.categories[-1:] == (None,) else -1
+        places = [*map(self._vocabulary.find, column.labels), if_missing]
+        codes = np.array(places, np.int32)[column.values]
+        missing = int(np.count_nonzero(column.missing)) if if_missing < 0 else 0
+        reason = "rare or unseen" if self.has_rare else "unseen"
+        set_aside[self.source, "newly missing"] += missing
+        set_aside[self.source, reason] += int(np.count_nonzero(codes < 0)) - missing
+        return codes
 
 
-def _feature(text: str, kinds: Mapping[str, Kind], columns: Columns) -> Number:
-    number = Number(text, "feature")
-    for name in columns_of(number.tree):
-        if (kind := kinds.get(name) or columns.kind(name)) == "category":
-            raise DataError(f"The feature {text!r} needs numbers, but {name!r} is a {kind}.")
-        if kind == "date" and name not in kinds:
-            raise DataError(f"The feature {text!r} uses a date. Add {name!r} to `data.columns`.")
-    return number
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The outputs are the numbers, the indicators of the flagged ones, and the one-hots, in order.
 
-
-def _date_parts(days: np.ndarray) -> list[Part]:
-    """The time elapsed, and each cycle that the dates both cover and resolve."""
-    distinct = np.unique(days[~np.isnan(days)])
-    parts = ["days"]
-    if len(distinct) > 1:
-        gaps = np.diff(distinct)
-        for cycle, period in PERIODS.items():
-            if gaps.min() <= period / 2 and gaps.sum() + gaps.min() >= 0.95 * period:
-                parts += [f"{cycle}_sin", f"{cycle}_cos"]
-    return cast(list[Part], parts)
-
-
-def _fit_number(
-    data: Data, columns: Columns, number: Number, rows: np.ndarray
-) -> tuple[Number, float, float, float, np.ndarray]:
-    """The number with its flag, and its origin, centre, scale and knots."""
-    if number.part.endswith(("_sin", "_cos")):
-        return number, 0.0, 0.0, 1.0, RANKS
-    values, origin = raw_values(columns, number, ALL)[rows], 0.0
-    blank = np.isnan(values)
-    if blank.any():
-        number, values = replace(number, flagged=True), values[~blank]
-    if number.part == "feature" and not len(values):
-        raise DataError(f"The feature {number.source!r} has no value in any training row.")
-    huge = number.part == "value" and len(values) and 2**52 < abs(values[0]) <= 2**64
-    if huge and data.scale != "none":
-        origin = float(values[0])
-        values = raw_values(columns, number, ALL, origin)[rows][~blank]
-    center, scale = center_and_scale(values, data.scale)
-    knots = rank_knots((values - center) / scale) if data.scale == "rank" else RANKS
-    return number, origin, center, scale, knots
-
-
-def _fit_one_hot(data: Data, columns: Columns, name: str, rows: np.ndarray) -> OneHot:
-    codes, labels = columns.categories(name)
-    counts = np.bincount(codes[rows] + 1, minlength=len(labels) + 1)
-    blank, counts = (None,) * bool(counts[0]), counts[1:]
-    texts = {
-        code: label if isinstance(label := labels[code], str) else canonical(label)
-        for code in np.flatnonzero(counts >= data.min_category_count).tolist()
-    }
-    room = data.max_categories - len(blank)
-    if len(texts) > room:
-        log.warning(
-            "%r has %s categories; the %s most frequent get an input (`data.max_categories`).",
-            name,
-            f"{np.count_nonzero(counts):,}",
-            room,
-        )
-    sizes = counts.tolist()
-    kept = sorted(texts, key=lambda code: (-sizes[code], texts[code]))[:room]
-    categories = sorted((texts[code] for code in kept), key=canonical)
-    return OneHot(name, (*categories, *blank), bool(len(kept) < np.count_nonzero(counts)))
-
-
-def _with_components(encoding: Encoding, columns: Columns, count: int) -> Encoding:
-    if count > min(encoding.width, len(columns)):
-        raise SpecError(
-            f"`data.components` is {count}, but {len(columns):,} training rows of "
-            f"{encoding.width} inputs have at most {min(encoding.width, len(columns))}."
-        )
-    blocks = (block for _, block in expanded_blocks(encoding, columns, Counts()))
-    mean, basis = principal_components(blocks, len(columns), encoding.width, count)
-    return replace(encoding, mean=mean, basis=basis)
-
-
-def encode_inputs(
-    encoding: Encoding,
-    rows: Any,
-    format: FileFormat | None,
-    dtype: DTypeLike,
-    out: np.ndarray | None = None,
-    *,
-    counts: Counts | None = None,
-) -> np.ndarray:
-    """The numbers (rows, width) that the network sees, in `out` if it is given.
-
-    An array that needs no change is returned as it is. Values that are set aside get a notice,
-    or are added to `counts` if it is given.
+    A number is `(raw - origin - center) / scale`, or 0 if it is missing. With `knots`, it is then
+    interpolated from its row of them to even steps over [-1, 1]. Then it is softly clipped.
+    With a `basis`, `(outputs - mean) @ basis` then replaces them all.
     """
-    array = numeric_array(rows)
-    if array is None:
-        from jaxffn.data.tables import read_table
 
-        rows = read_table(rows, format or FileFormat(), **input_options(encoding))
-    else:
-        if array.shape == (0,):
-            return np.empty((0, encoding.width), dtype)
-        rows = array if array.ndim == 2 else as_rows(array, len(encoding.columns) == 1)
-        if encoding.identity and rows.shape[1] == len(encoding.numbers):
-            passed = _pass_through(rows, dtype, out)
-            if passed is not None:
-                return passed
-    out = np.empty((len(rows), encoding.width), dtype) if out is None else out
-    tally = Counts() if counts is None else counts
-    write(encoding, match_columns(encoding, rows), out, tally)
-    if counts is None:
-        note_set_aside(tally)
-    return out
+    pinned: tuple[tuple[str, Kind], ...]
+    numbers: tuple[Number, ...]
+    origin: np.ndarray
+    """Zero, but for integers too large for a float64 to tell apart."""
+    center: np.ndarray
+    scale: np.ndarray
+    targets: Targets = field(repr=False)
+    one_hots: tuple[OneHot, ...] = ()
+    soft_clip: float | None = None
+    mean: np.ndarray | None = field(default=None, repr=False)
+    basis: np.ndarray | None = field(default=None, repr=False)
+    knots: np.ndarray | None = field(default=None, repr=False)
+    identity: bool = False
+    """Whether the numbers pass as they are, in which case none may be missing."""
+    array_width: int | None = None
+    """For a model that has seen no column names, the width of the arrays that it takes."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Encoding) and self._fingerprint == other._fingerprint
 
-def note_set_aside(counts: Counts) -> None:
-    if found := [f"{n:,} {why} value(s) of {c!r}" for (c, why), n in counts.items() if n]:
-        log.warning(
-            "Found %s%s. Their rows are kept: such a value counts as no category, or as the "
-            "centre of a column of numbers.",
-            ", ".join(found[:20]),
-            f", and {len(found) - 20} more" * (len(found) > 20),
+    def __hash__(self) -> int:
+        return hash(self._fingerprint)
+
+    @cached_property
+    def _fingerprint(self) -> bytes:
+        values = [getattr(part, f.name) for part in (self, self.targets) for f in fields(part)]
+        parts = (v.tobytes() if isinstance(v, np.ndarray) else repr(v).encode() for v in values)
+        return hashlib.blake2b(b"\0".join(parts)).digest()
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the rows that it was fitted on decide what the network's numbers mean."""
+        shifts = (
+            self.origin,
+            self.center,
+            self.scale - 1,
+            self.targets.center,
+            self.targets.scale - 1,
+        )
+        has_parts = self.one_hots or any(n.flagged or n.is_cycle for n in self.numbers)
+        has_tables = self.knots is not None or self.basis is not None
+        return bool(has_parts) or has_tables or any(shift.any() for shift in shifts)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """What `data.columns` must say for a refit to give this encoding."""
+        return dict(self.pinned)
+
+    @cached_property
+    def columns(self) -> dict[str, Kind]:
+        """Every column that is read, in the order of an array's: `kinds`, and features' sources."""
+        kinds = self.kinds
+        for number in self.numbers:
+            for name in columns_of(number.tree):
+                kinds.setdefault(name, "number")
+        return kinds
+
+    @cached_property
+    def flagged(self) -> np.ndarray:
+        """The places in `numbers` of those that have an indicator."""
+        return np.flatnonzero([number.flagged for number in self.numbers])
+
+    @cached_property
+    def expanded_width(self) -> int:
+        """The width before any principal components are taken."""
+        hot = sum(len(one_hot.categories) for one_hot in self.one_hots)
+        return len(self.numbers) + len(self.flagged) + hot
+
+    @property
+    def width(self) -> int:
+        return self.expanded_width if self.basis is None else self.basis.shape[1]
+
+    @property
+    def numeric(self) -> int:
+        """How many of the first outputs are continuous."""
+        return len(self.numbers) if self.basis is None else self.width
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self.basis is not None:
+            return tuple(f"component {number + 1}" for number in range(self.width))
+        return (
+            *(number.name for number in self.numbers),
+            *(f"{number.source} is missing" for number in self.numbers if number.flagged),
+            *(
+                f"{one_hot.source} is missing" if label is None else f"{one_hot.source}={label}"
+                for one_hot in self.one_hots
+                for label in one_hot.categories
+            ),
         )
 
+    @property
+    def sources(self) -> tuple[tuple[str, ...], ...]:
+        """For each output, the columns that it depends on."""
+        if self.basis is not None:
+            return (tuple(self.columns),) * self.width
+        return (
+            *(columns_of(number.tree) for number in self.numbers),
+            *(columns_of(number.tree) for number in self.numbers if number.flagged),
+            *((one_hot.source,) for one_hot in self.one_hots for _ in one_hot.categories),
+        )
 
-def _pass_through(rows: np.ndarray, dtype: DTypeLike, out: np.ndarray | None) -> np.ndarray | None:
-    """The rows in their new type, or None if a value is wrong: the slow way then names it."""
-    if out is None and rows.dtype == dtype:
-        return rows if all_finite(rows) else None
-    out = np.empty(rows.shape, dtype) if out is None else out
-    with np.errstate(over="ignore"):
-        out[...] = rows
-    return out if all_finite(out) else None
+    @cached_property
+    def categories(self) -> tuple[int, ...]:
+        """How many each column of a Batch's codes has. Principal components take their place."""
+        sizes = tuple(len(one_hot.categories) for one_hot in self.one_hots)
+        return sizes if self.basis is None else ()
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the numbers are just the columns, in their order."""
+        return tuple((n.source, n.part) for n in self.numbers) == tuple(
+            (c, "value") for c in self.columns
+        )
+
+    def unrotated(self) -> "Encoding":
+        """The encoding before its principal components, where each output has its own columns."""
+        return replace(self, mean=None, basis=None)
+
+    def scaled(self, xp: Any, raw: Values, ranks: Callable[[Values, np.ndarray], Values]) -> Values:
+        """From raw numbers less their origins (rows, numbers), to scaled ones and then flags.
+
+        `ranks(z, knots)` is the namespace's way to interpolate each column from its knots to RANKS.
+        """
+        if self.identity:
+            return raw
+        missing = xp.isnan(raw)
+        z = xp.where(missing, 0, (raw - self.center[None]) / self.scale[None])
+        if self.knots is not None:
+            z = ranks(z, self.knots)
+        if self.soft_clip:
+            z = z / xp.sqrt(1 + xp.square(z / self.soft_clip))
+        if not len(self.flagged):
+            return z
+        return xp.concatenate([z, missing[:, self.flagged].astype(z.dtype)], 1)
+
+    def expanded(self, xp: Any, numbers: Values, codes: Values) -> Values:
+        """From `scaled` numbers and each one-hot's codes, to the network's inputs."""
+        sizes = [len(one_hot.categories) for one_hot in self.one_hots]
+        return self.rotated(dense(xp, numbers, codes, sizes))
+
+    def rotated(self, x: Values) -> Values:
+        """From the outputs of the unrotated encoding to this one's."""
+        return x if self.mean is None else (x - self.mean[None]) @ self.basis
+
+    def empty(self, rows: int, dtype: DTypeLike, make: Any = np.empty) -> tuple[Any, Any]:
+        """Room for a Batch's numbers and codes."""
+        numbers = make((rows, self.width - sum(self.categories)), dtype)
+        return numbers, make((rows, len(self.categories)), np.int32)
+
+    def write(self, table: Table, numbers: np.ndarray, codes: np.ndarray) -> SetAside:
+        """Encode a table that has the model's column names, into the arrays of `empty`."""
+        if self.identity and table.matrix is not None and table.names == tuple(self.columns):
+            with np.errstate(over="ignore"):
+                numbers[...] = table.matrix
+            if all_finite(numbers):  # or else the long way names the value
+                return Counter()
+        set_aside: SetAside = Counter()
+        if self.basis is not None:
+            codes = np.empty((len(table), len(self.one_hots)), np.int32)
+        for i, one_hot in enumerate(self.one_hots):
+            codes[:, i] = one_hot.codes(table.column(one_hot.source), set_aside)
+
+        def write_block(rows: slice) -> SetAside:
+            with np.errstate(all="ignore"):
+                raw = self._raw(table, rows)
+                found = self._check(table, rows, raw, numbers.dtype)
+                block = self.scaled(np, raw, _ranks)
+            numbers[rows] = block if self.basis is None else self.expanded(np, block, codes[rows])
+            return found
+
+        blocks = list(self.blocks(len(table)))
+        if len(blocks) <= 2:
+            return sum(map(write_block, blocks), set_aside)
+        with ThreadPoolExecutor(2) as pool:
+            return sum(pool.map(write_block, blocks), set_aside)
+
+    def inputs(self, table: Table, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """The network's inputs (rows, width) as one matrix, with no notice."""
+        numbers, codes = self.empty(len(table), dtype)
+        self.write(table, numbers, codes)
+        return dense(np, numbers, codes, self.categories)
+
+    def blocks(self, rows: int) -> Iterator[slice]:
+        """Slices of rows whose float64 outputs take a few megabytes."""
+        step = min(8192, max(256, 2**21 // self.expanded_width))
+        return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+    def _raw(self, table: Table, rows: slice) -> np.ndarray:
+        if self.is_plain and table.matrix is not None and table.names == tuple(self.columns):
+            raw = table.matrix[rows].astype(np.float64)
+        else:
+            raw = np.empty((len(self.numbers), rows.stop - rows.start)).T  # filled column by column
+            for place, number in enumerate(self.numbers):
+                raw[:, place] = raw_values(number, table, rows)
+        for place in np.flatnonzero(self.origin):
+            raw[:, place] = raw_values(self.numbers[place], table, rows, self.origin[place])
+        return raw
+
+    def _check(self, table: Table, rows: slice, raw: np.ndarray, dtype: np.dtype[Any]) -> SetAside:
+        """Refuse the values that the network cannot take, and count those that are set aside."""
+        limit = 1e150 if dtype == np.float64 or self.soft_clip else 3e38
+        ends = np.array([raw.min(0), raw.max(0)])
+        usual = (np.abs(ends - self.center) / self.scale <= limit).all(0)  # not if any is NaN
+        set_aside: SetAside = Counter()
+        for place in np.flatnonzero(~usual):
+            number, values = self.numbers[place], raw[:, place]
+            missing = np.isnan(values)
+            large = np.abs(values - self.center[place]) / self.scale[place] > limit
+            if large.any():
+                where = table.where(rows.start + int(large.argmax()), number.source)
+                fault = "infinite" if np.isinf(values).any() else "too large for the network"
+                raise DataError(f"{where}: the value is {fault}. Correct or blank it.")
+            if self.identity:
+                where = table.where(rows.start + int(missing.argmax()), number.source)
+                raise DataError(f"{where}: the value is missing (NaN). {AS_GIVEN}")
+            if number.part == "feature":
+                sources = [
+                    table.column(name).take(rows).missing for name in columns_of(number.tree)
+                ]
+                undefined = missing & ~np.any(sources, axis=0)
+                set_aside[number.source, "undefined"] += int(undefined.sum())
+                missing &= ~undefined
+            if not number.flagged and not number.is_cycle:
+                set_aside[number.source, "newly missing"] += int(missing.sum())
+        return set_aside
+
+
+def raw_values(
+    number: Number, table: Table, rows: Selection = ALL, origin: float = 0.0
+) -> np.ndarray:
+    """`Number.raw` of some rows of a table, in float64, less `origin`."""
+    columns = {name: table.numbers(name, rows, origin) for name in columns_of(number.tree)}
+    with np.errstate(all="ignore"):
+        return number.raw(np, columns)
+
+
+def _ranks(z: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    for values, own in zip(z.T, knots, strict=True):
+        values[:] = np.interp(values, own, RANKS)
+    return z
+
+
+def identity_encoding(kinds: Mapping[str, Kind], targets: Targets, width: int | None) -> Encoding:
+    """The encoding of a network that takes its inputs as they are."""
+    zeros, numbers = np.zeros(len(kinds)), tuple(map(Number, kinds))
+    pinned = tuple(kinds.items())
+    return Encoding(
+        pinned, numbers, zeros, zeros, zeros + 1, targets, identity=True, array_width=width
+    )
+
+
+def all_finite(array: np.ndarray) -> bool:
+    if array.size <= 32:  # NumPy's overhead would be most of the time for one row.
+        return math.isfinite(sum(array.ravel().tolist())) or bool(np.isfinite(array).all())
+    step = max(1, 2**17 // array.shape[1])
+    return all(np.isfinite(array[row : row + step]).all() for row in range(0, len(array), step))
+
+
+def note_set_aside(set_aside: SetAside, reasons: Sequence[str] | None = None) -> None:
+    found = [
+        f"{count:,} {reason} value(s) of {column!r}"
+        for (column, reason), count in set_aside.items()
+        if count and (reasons is None or reason in reasons)
+    ]
+    if found:
+        log.warning(
+            "Found %s. Their rows are kept: such a value counts as no category, or as the centre "
+            "of a column of numbers.",
+            listed(found, 20),
+        )

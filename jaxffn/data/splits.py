@@ -1,28 +1,47 @@
-"""Which rows are held out. Every result is a sorted array of row numbers into the examples."""
+"""Which rows are held out. Every result is a sorted array of row numbers into the table."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxffn.data.examples import Examples
+from jaxffn.data.roles import groups_of, times_of
+from jaxffn.data.targets import targets_of
 from jaxffn.errors import DataError
-from jaxffn.spec.schema import Task
+from jaxffn.spec.schema import Spec
+from jaxffn.tables.table import Table
 
-Split = tuple[np.ndarray, np.ndarray]
-"""The rows to train on, and the rows held out."""
+
+class Split(NamedTuple):
+    train: np.ndarray
+    held_out: np.ndarray
+
+
+def split(
+    spec: Spec, table: Table, rows: np.ndarray, own_validation: bool
+) -> tuple[list[Split], np.ndarray]:
+    """Rows to train and to validate on, for each fold or for all members; and rows to test on."""
+    if table.weights is not None:
+        rows = rows[table.weights[rows] > 0]
+    rows, test = holdout(spec, table, rows, spec.test_share)
+    share = validation_share(spec, own_validation)
+    if spec.train.ensemble and share and not (spec.data and spec.data.time):
+        return folds(spec, table, rows, spec.train.ensemble.folds), test
+    return [holdout(spec, table, rows, share, spec.train.validation_rows)], test
+
+
+def validation_share(spec: Spec, own_validation: bool) -> float:
+    share = spec.train.validation
+    return 0.0 if own_validation or isinstance(share, str) else share
 
 
 def holdout(
-    examples: Examples,
-    rows: np.ndarray,
-    share: float,
-    task: Task,
-    seed: int,
-    most: int | None = None,
+    spec: Spec, table: Table, rows: np.ndarray, share: float, most: int | None = None
 ) -> Split:
     """Hold out about `share` of the rows, and no more than `most` unless groups demand it."""
     rows = np.sort(rows)
     if share == 0:
-        return rows, rows[:0]
-    units = _Units(examples, rows, task, seed)
+        return Split(rows, rows[:0])
+    units = _Units(spec, table, rows)
     wanted = min(share * len(rows), most or len(rows))
     held = np.zeros(len(units.sizes), bool)
     if len(held) > 1 and wanted > 0.999:
@@ -35,16 +54,16 @@ def holdout(
             f"{units} are too few to hold some out and still train on the rest. Add rows, "
             "or set `train.validation: 0` (and `data.test: 0`) to train on all of them."
         )
-    return train, out
+    return Split(train, out)
 
 
-def folds(examples: Examples, rows: np.ndarray, k: int, task: Task, seed: int) -> list[Split]:
+def folds(spec: Spec, table: Table, rows: np.ndarray, k: int) -> list[Split]:
     """`k` splits that hold out different rows. With times, each trains on the past alone.
 
     A class's only row, or only group, is never held out.
     """
     rows = np.sort(rows)
-    units = _Units(examples, rows, task, seed)
+    units = _Units(spec, table, rows)
     count, splits = len(units.sizes), []
     if units.timed and count > k:
         steps = np.arange(1, k + 1)
@@ -52,11 +71,11 @@ def folds(examples: Examples, rows: np.ndarray, k: int, task: Task, seed: int) -
         # However uneven the units are, every period gets at least one.
         starts = np.maximum.accumulate(np.clip(starts - steps, 0, count - k - 1)) + steps
         period = np.searchsorted(starts, units.of_row, "right")
-        splits = [(rows[period < step], rows[period == step]) for step in steps]
+        splits = [Split(rows[period < step], rows[period == step]) for step in steps]
     elif not units.timed and count >= k:
         fold = np.empty(count, np.int32)
         laps, place = np.divmod(np.arange(count), k)
-        if examples.groups is not None:
+        if units.grouped:
             place = np.where(laps % 2, k - 1 - place, place)  # To and fro, to even out sizes.
         fold[units.by_class(largest_first=True)] = place
         splits = [units.split(fold == number) for number in range(k)]
@@ -71,20 +90,22 @@ def folds(examples: Examples, rows: np.ndarray, k: int, task: Task, seed: int) -
 class _Units:
     """The sets of rows that stay together: single rows, groups, or moments in order of time."""
 
-    def __init__(self, examples: Examples, rows: np.ndarray, task: Task, seed: int) -> None:
-        self.rows, self.seed, self.timed = rows, seed, examples.times is not None
+    def __init__(self, spec: Spec, table: Table, rows: np.ndarray) -> None:
+        groups, times = groups_of(spec, table), times_of(spec, table)
+        self.rows, self.seed = rows, spec.train.seed
+        self.grouped, self.timed = groups is not None, times is not None
         self.of_row, self.noun = np.arange(len(rows)), "rows"
-        if examples.groups is not None:
-            self.of_row, self.noun = _ranks(examples.groups[rows]), "groups of `data.group`"
-        if examples.times is not None:
+        if groups is not None:
+            self.of_row, self.noun = _ranks(groups[rows]), "groups of `data.group`"
+        if times is not None:
             first = np.full(len(rows), len(rows))  # A group is as new as its first row.
-            np.minimum.at(first, self.of_row, _ranks(examples.times[rows]))
+            np.minimum.at(first, self.of_row, _ranks(times[rows]))
             self.of_row, self.noun = _ranks(first[self.of_row]), "distinct values of `data.time`"
         self.sizes = np.bincount(self.of_row)
         self.classes = np.zeros(len(rows), np.intp)
-        if task == "classification" and not self.timed:
-            values = examples.targets.values[rows]
-            self.classes = _ranks(values[:, 0] if values.shape[1] == 1 else values.argmax(axis=1))
+        if spec.task == "classification" and not self.timed:
+            columns = [column.values[rows] for column in targets_of(table).columns.values()]
+            self.classes = _ranks(columns[0] if len(columns) == 1 else np.argmax(columns, axis=0))
         self.counts = np.bincount(self.classes)
         # A group goes with its rarest class, which is the hardest to spread evenly.
         self.strata = np.full(len(self.sizes), len(self.counts))
@@ -92,7 +113,9 @@ class _Units:
         np.minimum.at(self.strata, self.of_row, rarity[self.classes])
 
     def __str__(self) -> str:
-        classes = f" in {len(self.counts)} classes" * (len(self.counts) > 1)
+        if len(self.rows) == 1:
+            return "The rows (1 sample)"
+        classes = f" in {len(self.counts)} classes" if len(self.counts) > 1 else ""
         return f"{len(self.sizes)} {self.noun}{classes}"
 
     def by_class(self, largest_first: bool = False) -> np.ndarray:
@@ -119,7 +142,7 @@ class _Units:
             if held[units].all():
                 held[units[self.sizes[units].argmin()]] = False
         out = held[self.of_row] if lost.any() else out
-        return self.rows[~out], self.rows[out]
+        return Split(self.rows[~out], self.rows[out])
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -1,31 +1,28 @@
 """The task, and the way from the user's targets to the network's outputs and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxffn.data.datasets import default_target, default_task
-from jaxffn.data.raw_targets import RawTargets
-from jaxffn.data.record import Record
-from jaxffn.data.scaling import center_and_scale
-from jaxffn.data.values import Label, canonical
-from jaxffn.errors import DataError, SpecError, listed, log, suggest
+from jaxffn.batch import Values
+from jaxffn.data.statistics import Moments, TrainingRows
+from jaxffn.errors import DataError, SpecError, log
 from jaxffn.spec.data import BUILT_IN
 from jaxffn.spec.schema import Spec, Task
-
-if TYPE_CHECKING:
-    from jaxffn.data.examples import Examples
+from jaxffn.tables.datasets import default_target, default_task
+from jaxffn.tables.numerals import MARKS
+from jaxffn.tables.request import setting
+from jaxffn.tables.table import ALL, Column, Label, Selection, Table, Vocabulary, canonical
+from jaxffn.text import listed, suggest
 
 MAX_AMBIGUOUS = 50
+_AS_BOOLEANS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
-@dataclass(frozen=True, eq=False)
-class Targets(Record):
+@dataclass(frozen=True, eq=False, repr=False)
+class Targets:
     """What the outputs mean. For regression, a target is `output * scale + center`."""
 
     task: Task
@@ -36,80 +33,187 @@ class Targets(Record):
     flat: bool = True
     """Whether y had one dimension."""
 
+    def __repr__(self) -> str:
+        return f"Targets({self.task!r}, names={self.names}, classes={self.classes})"
+
     @property
     def units(self) -> int:
         if self.classes is None:
             return len(self.center)
-        return 1 if self.task == "classification" and len(self.classes) == 2 else len(self.classes)
+        return 1 if self.is_two_classes else len(self.classes)
+
+    @property
+    def is_two_classes(self) -> bool:
+        return self.task == "classification" and len(self.classes or ()) == 2
 
     @cached_property
     def labels(self) -> np.ndarray:
         """The classes as an array. Text is kept as objects, whose size is not the longest's."""
         kinds = {type(label) for label in self.classes or ()}
-        return np.array(self.classes, object if str in kinds or len(kinds) > 1 else None)
+        return np.array(self.classes or (), object if str in kinds or len(kinds) > 1 else None)
 
     @cached_property
-    def class_numbers(self) -> dict[str, int]:
-        return {canonical(label): number for number, label in enumerate(self.classes or ())}
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.classes or ())
+
+    def find(self, label: Label) -> int:
+        """A class's number, or -1. Of two classes, true is 1 and false is 0."""
+        number = self._vocabulary.find(label)
+        if number < 0 and self.is_two_classes and canonical(label) in _AS_BOOLEANS:
+            return self._vocabulary.find(_AS_BOOLEANS[canonical(label)])
+        return number
+
+    def class_number(self, label: Label) -> int:
+        """The number of a class that a spec names."""
+        number = self.find(label)
+        if number < 0:
+            hint = suggest(label, map(str, self.classes or ()))
+            raise SpecError(f"There is no class {label!r}. {hint}")
+        return number
+
+    def encode(self, table: Table) -> np.ndarray:
+        """Class numbers (rows,) for classification, and otherwise float64 (rows, units)."""
+        columns = targets_of(table).columns
+        if self.task == "classification" and len(columns) == 1:
+            return self._class_numbers(*columns.values())
+        values, names = _numbers(table, self.task), _names(table) or self.names
+        wanted = len(self.classes or self.center)
+        if len(columns) != wanted:
+            raise DataError(f"The model has {wanted} target(s), but the rows have {len(columns)}.")
+        if self.task == "classification":
+            if not _is_one_hot(values):
+                raise DataError(
+                    f"The {describe_targets(table)} has several columns, so each row needs a single "
+                    "1 among zeros. If a row can have several classes, set `task: multilabel`."
+                )
+            labels = names if set(names) == set(self.classes or ()) else self.classes
+            return self._class_numbers(Column("category", values.argmax(1), labels or ()))
+        if names != self.names and set(names) == set(self.names):
+            values = values[:, [names.index(name) for name in self.names]]
+        if self.task == "regression":
+            return (values - self.center) / self.scale
+        if not _is_binary(values):
+            wrong = values[(values != 0) & (values != 1)][0]
+            raise DataError(
+                f"A multilabel target holds only 0 and 1, but the {describe_targets(table)} holds "
+                f"{wrong:g}. For amounts, set `task: regression`."
+            )
+        return values
+
+    def _class_numbers(self, column: Column) -> np.ndarray:
+        column = column.as_category()
+        numbers = np.array([self.find(label) for label in column.labels], np.int32)[column.values]
+        if (numbers < 0).any():
+            unknown = [column.labels[code] for code in np.unique(column.values[numbers < 0])]
+            raise DataError(
+                f"The model has no class {listed(map(repr, unknown), 5)}, "
+                f"found in {(numbers < 0).sum():,} row(s). "
+                f"{suggest(unknown[0], map(str, self.classes or ()))}"
+            )
+        return numbers
+
+    def unscaled(self, answer: Values) -> Values:
+        """A head's answer (rows, ...) in the user's terms: amounts go back to their own units."""
+        if self.task != "regression":
+            return answer
+        amounts = answer * self.scale[None] + self.center[None]
+        return amounts[:, 0] if self.flat else amounts
+
+    def decode(self, decision: np.ndarray) -> np.ndarray:
+        """A head's decision in the user's terms: labels, 0 and 1, or amounts."""
+        if self.task == "classification":
+            return self.labels.take(decision)
+        if self.task == "multilabel":
+            return (decision[:, 0] if self.flat else decision).astype(np.int64)
+        return self.unscaled(decision)
 
 
-def stated_task(spec: Spec) -> Task | None:
-    """The task, where the spec decides it without the data. Classes may yet be multilabel."""
-    if spec.task:
-        return spec.task
-    if spec.loss:
-        return "classification" if spec.loss.name == "cross_entropy" else "regression"
-    if spec.output.activation:
-        for_classes = spec.output.activation.name in ("softmax", "sigmoid", "hard_sigmoid", "step")
-        return "classification" if for_classes else "regression"
-    return None
+def targets_of(table: Table) -> Table:
+    assert table.targets is not None, "the table has not been given its roles"
+    return table.targets
 
 
-def settle_task(spec: Spec, examples: Examples) -> Task:
-    task, reason = (spec.task, "") if spec.task else _infer_task(spec, examples)
-    if task == "classification" and examples.targets.values.shape[1] == 1:
-        _classes(examples.targets)  # Before a split can fail on them with a vaguer message.
-    if reason:
+def describe_targets(table: Table) -> str:
+    return f"target {listed(map(repr, _names(table)), 5)}".strip()
+
+
+def _names(table: Table) -> tuple[str, ...]:
+    targets = targets_of(table)
+    return () if targets.unnamed else targets.names
+
+
+def _numbers(table: Table, task: Task, rows: Selection = ALL) -> np.ndarray:
+    targets = targets_of(table)
+    if targets.matrix is not None:
+        return targets.matrix[rows].astype(np.float64)
+    for column in targets.columns.values():
+        if column.is_coded:
+            example = next((one for one in column.labels if isinstance(one, str)), column.labels[0])
+            raise DataError(
+                f"The {describe_targets(table)} holds text, such as {str(example)!r}, but {task} "
+                "needs numbers."
+            )
+    return np.column_stack([column.take(rows).floats() for column in targets.columns.values()])
+
+
+def settle_task(spec: Spec, table: Table) -> Task:
+    """The spec decides where it can, by `Spec.implied_task`, and the target where it cannot."""
+    task, reason = spec.implied_task, "of the loss" if spec.loss else "of the output activation"
+    if task is None:
+        task, reason = _inferred_task(table)
+    elif task == "classification" and not spec.task:
+        task = _task_for_classes(spec, table)
+    if task == "classification" and len(targets_of(table).columns) == 1:
+        _classes(spec, table)  # Before a split can fail on them with a vaguer message.
+    if not spec.task:
         log.info("The task is %s, because %s.", task, reason)
     return task
 
 
-def _infer_task(spec: Spec, examples: Examples) -> tuple[Task, str]:
-    raw, stated = examples.targets, stated_task(spec)
-    values, many = raw.values, raw.values.shape[1] > 1
-    cause = "of the loss" if spec.loss else "of the output activation"
-    if raw.labels is not None and not spec.loss:
-        return "classification", f"the {raw} holds text"
-    if stated and (stated == "regression" or raw.labels is not None):
-        return stated, cause
-    activation = spec.output.activation and spec.output.activation.name
-    if not spec.loss and activation in ("sigmoid", "hard_sigmoid") and (values % 1).any():
-        return "regression", f"the {raw} holds fractions"
-    if many and stated and activation:
-        return ("classification" if activation == "softmax" else "multilabel"), cause
-    if many and _is_one_hot(values):
-        if stated:
-            return stated, cause
-        raise _ambiguous(f"The {raw} has a single 1 in each row", "multilabel")
-    if many:
-        if stated or _is_binary(values):
-            return "multilabel", f"the {raw} has several columns of 0 and 1"
-        return "regression", f"the {raw} has several columns of amounts"
-    if stated:
-        return stated, cause
-    source = examples.built_in
-    if source in BUILT_IN and raw.names == (default_target(source),):
-        return default_task(source), f"the data set is {source}"
-    if values.dtype.kind == "f" and (values != np.rint(values)).any():
-        return "regression", f"the {raw} holds fractions"
-    count = len(np.unique(values))
+def _task_for_classes(spec: Spec, table: Table) -> Task:
+    """For a spec that implies classes, and may leave the number of its units to the data."""
+    if any(column.is_coded for column in targets_of(table).columns.values()):
+        return "classification"
+    values = _numbers(table, "classification")
+    if not spec.loss and (values % 1).any():
+        raise _ambiguous(
+            f"The output activation is one for classes, but the {describe_targets(table)} holds "
+            "fractions",
+            "regression",
+        )
+    if values.shape[1] == 1 or spec.widths[-1]:
+        return "classification"
+    if spec.output.activation:
+        return "classification" if spec.output.activation.name == "softmax" else "multilabel"
+    return "classification" if _is_one_hot(values) else "multilabel"
+
+
+def _inferred_task(table: Table) -> tuple[Task, str]:
+    target = f"the {describe_targets(table)}"
+    if any(column.is_coded for column in targets_of(table).columns.values()):
+        return "classification", f"{target} holds text"
+    values = _numbers(table, "regression")
+    if values.shape[1] > 1:
+        if _is_one_hot(values):
+            raise _ambiguous(f"T{target[1:]} has a single 1 in each row", "multilabel")
+        if _is_binary(values):
+            return "multilabel", f"{target} has several columns of 0 and 1"
+        return "regression", f"{target} has several columns of amounts"
+    if table.name in BUILT_IN and _names(table) == (default_target(table.name),):
+        return default_task(table.name), f"the data set is {table.name}"
+    if (values != np.rint(values)).any():
+        return "regression", f"{target} holds fractions"
+    (column,) = targets_of(table).columns.values()
+    count = len(np.unique(column.values))
     if count == 1:
-        raise DataError(f"The {raw} is {values[0, 0]} in every row, so there is nothing to learn.")
+        raise DataError(
+            f"In every row {target} is {column.values[0]}, so there is nothing to learn."
+        )
     if count == 2:
-        return "classification", f"the {raw} has two values"
+        return "classification", f"{target} has two values"
     if count > MAX_AMBIGUOUS:
-        return "regression", f"the {raw} holds {count:,} different numbers"
-    raise _ambiguous(f"The {raw} holds {count} different whole numbers", "regression")
+        return "regression", f"{target} holds {count:,} different numbers"
+    raise _ambiguous(f"T{target[1:]} holds {count} different whole numbers", "regression")
 
 
 def _ambiguous(finding: str, other: Task) -> DataError:
@@ -127,125 +231,69 @@ def _is_one_hot(values: np.ndarray) -> bool:
     return _is_binary(values) and bool((values.sum(axis=1) == 1).all())
 
 
-def fit_targets(spec: Spec, examples: Examples, rows: np.ndarray, task: Task) -> Targets:
-    """Scales come from `rows` alone, and classes from all of the examples."""
-    raw = examples.targets
-    count = raw.values.shape[1]
-    if task == "regression":
-        method = spec.data.target_scale if spec.data else "none"
-        columns = _numbers(raw, task)[rows].T
-        center, scale = np.array([center_and_scale(column, method) for column in columns]).T.copy()
-        return Targets(task, raw.names, None, center, scale, raw.flat)
+def fit_targets(spec: Spec, training: TrainingRows) -> Targets:
+    """Scales come from the training rows alone, and classes from all of the table."""
+    table, task = training.table, spec.task or "regression"
+    names, count = _names(table), len(targets_of(table).columns)
     if task == "multilabel":
-        return Targets(task, raw.names, raw.names or tuple(range(count)), flat=raw.flat)
-    if count > 1:
-        return Targets(task, raw.names, _sorted(raw.names or tuple(range(count))), flat=False)
-    return Targets(task, raw.names, _classes(raw), flat=raw.flat)
+        return Targets(task, names, names or tuple(range(count)), flat=table.flat)
+    if task == "classification":
+        classes = _classes(spec, table) if count == 1 else _sorted(names or range(count))
+        return Targets(task, names, classes, flat=table.flat and count == 1)
+
+    def measure(chunk: Table, rows: Selection) -> dict[int, Moments]:
+        return dict(enumerate(map(Moments.of, _numbers(chunk, task, rows).T)))
+
+    center, scale = np.zeros(count), np.ones(count)
+    if spec.target_scale == "standard":
+        for i, moments in training.total(measure).items():
+            center[i], scale[i] = moments.center_and_scale("standard")
+    return Targets(task, names, None, center, scale, table.flat)
 
 
-def _classes(raw: RawTargets) -> tuple[Label, ...]:
-    codes, labels = raw.categories()
-    present = np.flatnonzero(np.bincount(codes[:, 0])).tolist()
-    classes = _sorted(tuple(labels[code] for code in present))
+def _classes(spec: Spec, table: Table) -> tuple[Label, ...]:
+    (column,) = targets_of(table).columns.values()
+    column, target = column.as_category(), describe_targets(table)
+    classes = _sorted([column.labels[code] for code in np.flatnonzero(column.counts())])
+    for name in _names(table) if spec.data else ():
+        _check_marks(spec, table, name, column, classes)
     if len(classes) < 2:
-        raise DataError(f"The {raw} has one class only, {classes[0]!r}. Two or more are needed.")
+        raise DataError(f"The {target} has one class only, {classes[0]!r}. Two or more are needed.")
     fractions = any(isinstance(label, float) and label % 1 for label in classes)
-    if len(classes) > (MAX_AMBIGUOUS if fractions else 1000) and len(classes) > len(raw) / 3:
+    if len(classes) > (MAX_AMBIGUOUS if fractions else 1000) and len(classes) > len(table) / 3:
         raise DataError(
-            f"The {raw} has {len(classes):,} different values in {len(raw):,} rows, which makes "
-            "it an identifier or an amount, and not a class. Check `data.target`, or set "
+            f"The {target} has {len(classes):,} different values in {len(table):,} rows, which "
+            "makes it an identifier or an amount, and not a class. Check `data.target`, or set "
             "`task: regression`."
         )
     return classes
 
 
-def _sorted(labels: tuple[Label, ...]) -> tuple[Label, ...]:
+def missing_marks(classes: Sequence[Label]) -> list[Label]:
+    """The classes that could as well mean that the label is missing."""
+    return [label for label in classes if label in MARKS and not (label == "-" and "+" in classes)]
+
+
+def _check_marks(
+    spec: Spec, table: Table, name: str, column: Column, classes: Sequence[Label]
+) -> None:
+    if spec.data and spec.data.columns.get(name) == "category":
+        return
+    for label in missing_marks(classes):
+        row = int(np.argmax(column.values == list(column.labels).index(label)))
+        raise DataError(
+            f"{table.where(row)}: the target {name!r} is {label!r}. If that means a missing label, "
+            f"{setting('missing', label)}. If it is a class, {setting(f'columns.{name}', 'category')}."
+        )
+
+
+def _sorted(labels: Sequence[Label]) -> tuple[Label, ...]:
     return tuple(sorted(labels, key=lambda label: (isinstance(label, str), label)))
 
 
-def _numbers(raw: RawTargets, task: Task) -> np.ndarray:
-    if raw.labels is not None:
-        text = next((label for label in raw.labels if isinstance(label, str)), str(raw.labels[0]))
-        raise DataError(f"The {raw} holds text, such as {text!r}, but {task} needs numbers.")
-    return raw.values.astype(np.float64)
-
-
-def encode_targets(targets: Targets, examples: Examples) -> np.ndarray:
-    """Class numbers (rows,) for classification, and otherwise float64 (rows, units)."""
-    raw = examples.targets
-    count = raw.values.shape[1]
-    if targets.task == "classification" and count == 1:
-        return _class_numbers(targets, *raw.categories())
-    values = _numbers(raw, targets.task)
-    wanted = len(targets.classes or targets.center)
-    if count != wanted:
-        raise DataError(f"The model has {wanted} target(s), but the rows have {count}.")
-    names = raw.names or targets.names
-    if targets.task == "classification":
-        if not _is_one_hot(values):
-            raise DataError(
-                f"The {raw} has several columns, so each row needs a single 1 among zeros. "
-                "If a row can have several classes, set `task: multilabel`."
-            )
-        by_name = names and set(names) == set(targets.classes or ())
-        return _class_numbers(
-            targets, values.argmax(1), names if by_name else targets.classes or ()
-        )
-    if names != targets.names and set(names) == set(targets.names):
-        values = values[:, [names.index(name) for name in targets.names]]
-    if targets.task == "regression":
-        return (values - targets.center) / targets.scale
-    if not _is_binary(values):
-        wrong = values[(values != 0) & (values != 1)][0]
-        raise DataError(f"A multilabel target holds only 0 and 1, but the {raw} holds {wrong:g}.")
-    return values
-
-
-def _class_numbers(targets: Targets, codes: np.ndarray, labels: Sequence[Label]) -> np.ndarray:
-    known = [_find_class(targets, label) for label in labels]
-    numbers = np.array(known, np.int32)[codes.ravel()]
-    if (numbers < 0).any():
-        unknown = [labels[code] for code in np.unique(codes.ravel()[numbers < 0])]
-        raise DataError(
-            f"The model has no class {listed(map(repr, unknown), 5)}, "
-            f"found in {(numbers < 0).sum():,} row(s). "
-            f"{suggest(unknown[0], map(str, targets.classes or ()))}"
-        )
-    return numbers
-
-
-def _find_class(targets: Targets, label: Label) -> int:
-    text, numbers = canonical(label), targets.class_numbers
-    twin = {"true": "1", "false": "0", "1": "true", "0": "false"}.get(text, text)
-    return numbers.get(text, numbers.get(twin, -1) if len(numbers) == 2 else -1)
-
-
-def decode_targets(targets: Targets, outputs: np.ndarray) -> np.ndarray:
-    """Labels from probabilities, or values in the target's units from scaled ones."""
-    if targets.task == "classification":
-        if outputs.shape[-1] == 1:
-            return targets.labels.take(outputs[..., 0] > 0.5)
-        return targets.labels.take(outputs.argmax(-1))
-    if targets.task == "multilabel":
-        values = (outputs > 0.5).astype(np.int64)
-    else:
-        values = outputs * targets.scale + targets.center
-    return values[..., 0] if targets.flat else values
-
-
-def class_number(targets: Targets, label: str) -> int:
-    """The place in `targets.classes` of a class that a spec names."""
-    if (number := _find_class(targets, label)) < 0:
-        classes = map(str, targets.classes or ())
-        raise SpecError(f"There is no class {label!r}. {suggest(label, classes)}")
-    return number
-
-
 def given_targets(spec: Spec, classes: Sequence[Label] | None) -> Targets:
-    """The targets of a network that has seen no data. `classes` follow the order of its units."""
-    task, units = stated_task(spec), spec.output.units
-    if task is None or units is None:
-        raise SpecError("The spec must give `task` and `output.units`, as no data settles them.")
+    """The targets of a network that has seen none. `classes` follow the order of its units."""
+    task, units = spec.implied_task or "regression", spec.widths[-1] or 1
     names = spec.data.target if spec.data else ()
     if task == "regression":
         if classes is not None:
@@ -257,4 +305,6 @@ def given_targets(spec: Spec, classes: Sequence[Label] | None) -> Targets:
     labels = tuple(item.item() if isinstance(item, np.generic) else item for item in classes)
     if not len(labels) == len(set(map(canonical, labels))) == count:
         raise SpecError(f"An output of {units} unit(s) needs {count} different classes: {labels}.")
+    if task == "classification" and labels != _sorted(labels):
+        raise SpecError("`classes` must be sorted. Put the output units in that order too.")
     return Targets(task, names, labels, flat=task == "classification")

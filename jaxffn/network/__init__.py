@@ -1,7 +1,1 @@
-"""The pure functions: params, the forward pass, losses and scores."""
-
-import jax
-
-from jaxffn.spec.schema import Spec
-
-jax.tree_util.register_static(Spec)
+"""The pure functions: params, the forward pass, and what its outputs mean."""

@@ -2,26 +2,42 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxffn.errors import DataError, SpecError
-from jaxffn.network.activations import activate
-from jaxffn.network.embedding import embed
-from jaxffn.network.params import Params, inputs_of
-from jaxffn.spec.layers import Layer
-from jaxffn.spec.numbers import is_on
+from jaxffn.errors import DataError
+from jaxffn.network.params import Params, check_key, check_layers, inputs_of
+from jaxffn.spec.hyperparameters import is_on
+from jaxffn.spec.layers import Activation, CustomActivation, Layer
 from jaxffn.spec.schema import Spec
-from jaxffn.spec.settle import output_of
 
 Product: TypeAlias = Callable[[Array, Array], Array]
 
 LAYER_NORM_EPSILON = 1e-5
+
+ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "linear": lambda x: x,
+    "relu": jax.nn.relu,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+    "softmax": jax.nn.softmax,
+    "hard_sigmoid": lambda x, slope: jnp.clip(slope * x + 0.5, 0, 1),
+    "step": lambda x: jnp.heaviside(jax.lax.stop_gradient(x), 0),
+    "leaky_relu": lambda x, slope: jax.nn.leaky_relu(x, slope),
+    "elu": jax.nn.elu,
+    "selu": jax.nn.selu,
+    "gelu": jax.nn.gelu,
+    "silu": jax.nn.silu,
+    "mish": jax.nn.mish,
+    "softplus": lambda x, beta: jax.nn.softplus(beta * x) / beta,
+    "sin": lambda x, frequency: jnp.sin(frequency * x),
+}
+"""Each takes the sums, and then its fields in the spec by name."""
 
 
 class LayerTrace(NamedTuple):
@@ -31,79 +47,100 @@ class LayerTrace(NamedTuple):
     activations: Array
 
 
-@jax.jit
 def matmul(x: Array, weights: Array) -> Array:
     """A product in the precision of its operands, on every platform.
 
-    Left to themselves, TPUs multiply float32 in bfloat16 and recent GPUs in TF32. CPUs are exact,
-    and naming a precision there only turns their fastest kernels off.
+    Left to themselves, TPUs multiply float32 in bfloat16 and recent GPUs in TF32.
     """
-    if x.dtype == jnp.bfloat16:
-        return x @ weights
-    exact = partial(jnp.matmul, precision="highest")
-    return jax.lax.platform_dependent(x, weights, cpu=jnp.matmul, default=exact)
+    return jnp.matmul(x, weights, precision=None if x.dtype == jnp.bfloat16 else "highest")
 
 
 def apply(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) -> Array:
-    """The network's outputs for `x` of shape (..., inputs). Dropout needs a key."""
+    """The network's outputs, (..., units).
+
+    Args:
+        spec: Static under `jit`.
+        params: One network's, as from `init`. Use `jax.vmap` for stacked ones.
+        x: Encoded rows, (..., inputs). For rows in their own units, call the Model.
+        key: Switches dropout on.
+    """
     return forward(spec, params, x, key)[-1].activations
 
 
 def logits(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) -> Array:
-    """The last layer's sums, before the output activation."""
+    """The last layer's sums (..., units), before its activation. Arguments are as for `apply`."""
     return forward(spec, params, x, key)[-1].sums
 
 
 def trace(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) -> list[LayerTrace]:
-    """Every layer's sums and activations, the output layer last."""
+    """Each layer's sums and activations (..., units), in order. Arguments are as for `apply`."""
     return forward(spec, params, x, key)
 
 
 def forward(
     spec: Spec, params: Params, x: ArrayLike, key: Array | None, product: Product = matmul
 ) -> list[LayerTrace]:
-    x = _inputs(spec, params, x)
+    check_layers(spec, params)
+    if key is not None:
+        check_key(key)
+    x = _inputs(params, x)
     compute = jnp.bfloat16 if spec.dtype == "bfloat16" else x.dtype
     if spec.embedding:
-        x = embed(params["embedding"], x, matmul)
+        x = embed(params["embedding"], x, product)
     traces = []
     for i, (layer, p) in enumerate(zip(spec.layers, params["layers"], strict=True)):
         sums = product(x.astype(compute), p["weights"].astype(compute)).astype(x.dtype)
         if layer.bias:
-            sums += jnp.broadcast_to(p["bias"], sums.shape)
+            sums += _for_each_row(p["bias"], sums)
         if isinstance(layer, Layer):
             y = activate(layer.activation, _normalize(p, sums) if layer.layer_norm else sums)
             if key is not None and is_on(layer.dropout):
                 y = jnp.where(_keep(key, i, y.shape, layer.dropout), y / (1 - layer.dropout), 0)
             x = x + y if layer.residual else y
         else:
-            x = activate(output_of(spec), sums)
+            x = activate(spec.output_activation, sums)
         traces.append(LayerTrace(sums, x))
     return traces
 
 
-def _inputs(spec: Spec, params: Params, x: ArrayLike) -> Array:
-    if not isinstance(spec, Spec):
-        raise SpecError(
-            f"Expected a Spec, from ffn.load_spec or a model's `spec`, not a {type(spec).__name__}."
-        )
-    first = params["layers"][0]["weights"]
-    if len(params["layers"]) != len(spec.layers) or first.ndim != 2:
-        raise SpecError(
-            f"The spec has {len(spec.layers)} layers, but the params have {len(params['layers'])}, "
-            f"the first of shape {first.shape}. Run an ensemble's stacked params with jax.vmap."
-        )
-    x = jnp.asarray(x, jnp.result_type(first, 1.0))  # whole weights must not round the inputs
-    if x.shape[-1:] != (inputs := spec.inputs or inputs_of(params),):
-        raise DataError(f"Expected rows of shape (..., {inputs}), but got {x.shape}.")
+def activate(activation: Activation, sums: Array) -> Array:
+    if isinstance(activation, CustomActivation):
+        return activation.function(sums)
+    return ACTIVATIONS[activation.name](sums, **{k: v for k, v in activation if k != "name"})
+
+
+def embed(p: dict[str, Array], x: Array, product: Product = matmul) -> Array:
+    """(..., inputs) to (..., inputs + numbers * units): the inputs, then each number's units.
+
+    Ramp k rises from -1 to 1 across the k-th of `bins` equal parts of [-1, 1], so each unit is a
+    learned piecewise-linear function of its number.
+    """
+    numbers, bins, units = p["weights"].shape
+    rows = x.reshape(-1, x.shape[-1])
+    centres = np.arange(1 - bins, bins, 2, dtype=x.dtype)[None, :, None]
+    # Rows go last, which makes a few wide products out of many narrow ones.
+    ramps = jnp.clip(rows[:, :numbers].T[:, None] * bins - centres, -1, 1)  # (numbers, bins, rows)
+    embedded = product(p["weights"].mT, ramps).reshape(numbers * units, rows.shape[0]).T
+    joined = jnp.concatenate([rows, embedded], axis=1) * p["scale"][None]
+    return joined.reshape(*x.shape[:-1], len(p["scale"]))
+
+
+def _inputs(params: Params, x: ArrayLike) -> Array:
+    dtype = jnp.result_type(params["layers"][0]["weights"], 1.0)  # whole weights must not round x
+    x = jnp.asarray(x, dtype)
+    if x.shape[-1:] != (inputs_of(params),):
+        raise DataError(f"Expected rows of shape (..., {inputs_of(params)}), but got {x.shape}.")
     return x
+
+
+def _for_each_row(vector: Array, rows: Array) -> Array:
+    return jnp.expand_dims(vector, range(rows.ndim - 1))
 
 
 def _normalize(p: dict[str, Array], sums: Array) -> Array:
     variance = sums.var(-1, keepdims=True)
     unit = jax.nn.standardize(sums, variance=variance, epsilon=LAYER_NORM_EPSILON)
-    scale, offset = (jnp.broadcast_to(p[name], sums.shape) for name in ("scale", "offset"))
-    return unit * scale + offset
+    return unit * _for_each_row(p["scale"], sums) + _for_each_row(p["offset"], sums)
 
 
 def _keep(key: Array, layer: int, shape: tuple[int, ...], rate: ArrayLike) -> Array:

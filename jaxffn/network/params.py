@@ -1,8 +1,9 @@
-"""Params: their shapes, their first values, and their form as bias-first matrices."""
+"""Params: their shapes, their first values, their penalties, and their form as matrices."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +11,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxffn.errors import SpecError
-from jaxffn.network.memory import check_fits
-from jaxffn.spec.layers import Initializer, Layer
+from jaxffn.errors import SpecError, host_memory
+from jaxffn.spec.hyperparameters import is_on
+from jaxffn.spec.layers import Initializer
 from jaxffn.spec.schema import Spec
-from jaxffn.spec.settle import sizes_of
 
-Params: TypeAlias = dict[str, Any]
-"""`{"layers": [{"weights": W, "bias": b}, ...]}`; layer norm adds `scale` and `offset`.
 
-An embedding adds `"embedding": {"weights": (numbers, bins, units), "scale": ...}`.
-"""
+class Params(TypedDict):
+    """A network's numbers, as a plain dict. An ensemble's have a leading axis of members."""
+
+    layers: list[dict[str, Array]]
+    """`weights` (inputs, units) and `bias` (units,); layer norm adds `scale` and `offset`."""
+    embedding: NotRequired[dict[str, Array]]
+    """`weights` (numbers, bins, units) and `scale` (inputs + numbers * units,)."""
 
 
 def dtype_of(spec: Spec) -> np.dtype[Any]:
@@ -33,21 +36,19 @@ def dtype_of(spec: Spec) -> np.dtype[Any]:
     return np.dtype(np.float64 if spec.dtype == "float64" else np.float32)
 
 
-def shapes(spec: Spec) -> Params:
+def shapes(spec: Spec) -> Any:
     """The params' tree, with a shape and a type in place of each array."""
-    sizes, dtype = sizes_of(spec), dtype_of(spec)
-    stage, layers = {}, []
+    sizes, dtype = spec.sizes, dtype_of(spec)
+    tree: dict[str, Any] = {"layers": []}
     if spec.embedding:
         numbers = sizes[0] if spec.embedding.numbers is None else spec.embedding.numbers
         sizes[0] += numbers * spec.embedding.units
         weights = jax.ShapeDtypeStruct((numbers, spec.embedding.bins, spec.embedding.units), dtype)
-        stage["embedding"] = {"weights": weights, "scale": jax.ShapeDtypeStruct(sizes[:1], dtype)}
+        tree["embedding"] = {"weights": weights, "scale": jax.ShapeDtypeStruct(sizes[:1], dtype)}
     for layer, fan_in, units in zip(spec.layers, sizes, sizes[1:], strict=False):
-        normed = isinstance(layer, Layer) and layer.layer_norm
-        vectors = ["bias"] * bool(layer.bias) + ["scale", "offset"] * normed
-        arrays = {"weights": (fan_in, units)} | dict.fromkeys(vectors, (units,))
-        layers.append({name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in arrays.items()})
-    return {"layers": layers, **stage}
+        vectors = dict.fromkeys(layer.vectors, jax.ShapeDtypeStruct((units,), dtype))
+        tree["layers"].append({"weights": jax.ShapeDtypeStruct((fan_in, units), dtype), **vectors})
+    return tree
 
 
 def count(spec: Spec) -> int:
@@ -57,21 +58,29 @@ def count(spec: Spec) -> int:
 def row_values(spec: Spec) -> list[int]:
     """How many values each stage computes for one row."""
     stage = shapes(spec).get("embedding")
-    return [math.prod(stage["weights"].shape[:2]) if stage else 0, *sizes_of(spec)[1:]]
+    return [math.prod(stage["weights"].shape[:2]) if stage else 0, *spec.sizes[1:]]
 
 
 def inputs_of(params: Params) -> int:
     """How many inputs these params take."""
     stage = params.get("embedding")
-    numbers, _, units = np.shape(stage["weights"]) if stage else (0, 0, 0)
+    *_, numbers, _, units = np.shape(stage["weights"]) if stage else (0, 0, 0)
     return np.shape(params["layers"][0]["weights"])[-2] - numbers * units
 
 
 def init(spec: Spec, key: Array) -> Params:
-    """Fresh params. Weights and biases that the spec writes out are used as they are."""
+    """Fresh params. Weights and biases that the spec writes out are used as they are.
+
+    Args:
+        spec: With its sizes settled, by hand or by `resolve`.
+        key: As from `jax.random.key(0)`.
+    """
+    check_spec(spec)
+    check_key(key)
     check_fits(count(spec) * 8, f"A network of {count(spec):,} parameters", "Use fewer units.")
     params = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes(spec))
-    parts, dtype = [*params["layers"], *filter(None, [params.get("embedding")])], dtype_of(spec)
+    parts = [*params["layers"], params["embedding"]] if spec.embedding else params["layers"]
+    dtype = dtype_of(spec)
     # One draw for the whole network compiles several times sooner than one for each layer.
     ends = np.cumsum([part["weights"].size for part in parts])
     noise = jax.random.uniform(key, (ends[-1],), dtype, minval=-1 + np.finfo(dtype).eps)
@@ -109,23 +118,85 @@ def _weights(initializer: Initializer, uniform: Array) -> Array:
 
 def written(spec: Spec) -> Params:
     """The part of the params that the spec writes out by hand."""
-    return {
-        "layers": [
-            {
-                name: np.array(values, dtype_of(spec))
-                for name, values in (("weights", layer.weights), ("bias", layer.bias))
-                if isinstance(values, tuple)
-            }
-            for layer in spec.layers
-        ]
-    }
+    layers: list[dict[str, Any]] = []
+    for layer in spec.layers:
+        fields = {"weights": layer.weights, "bias": layer.bias}
+        arrays = {name: values for name, values in fields.items() if isinstance(values, tuple)}
+        layers.append({name: np.array(values, dtype_of(spec)) for name, values in arrays.items()})
+    return {"layers": layers}
 
 
-def merge(params: Params, part: Params) -> Params:
+def merge(params: Any, part: Params) -> Params:
     """`params`, with the arrays of `part` in place of their namesakes."""
     part = jax.tree.map(jnp.asarray, part)
     layers = [old | new for old, new in zip(params["layers"], part["layers"], strict=True)]
     return params | part | {"layers": layers}
+
+
+def stack(members: Sequence[Any]) -> Any:
+    """Trees of one shape as one, with a leading axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
+
+
+def unstack(stacked: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[index], stacked)
+
+
+def penalty(spec: Spec, params: Params) -> Array | float:
+    """The L1 and L2 terms that the spec adds to the loss."""
+
+    def size(values: Array) -> Array:
+        # `jnp.abs` has slope 1 at zero, which would push zero weights away.
+        return (values * jnp.sign(values)).sum()
+
+    total: Array | float = 0.0
+    if spec.embedding and is_on(spec.embedding.scale_l1):
+        total += spec.embedding.scale_l1 * size(params["embedding"]["scale"])
+    for layer, p in zip(spec.layers, params["layers"], strict=True):
+        if is_on(layer.l1):
+            total += layer.l1 * size(p["weights"])
+        if is_on(layer.l2):
+            total += layer.l2 * jnp.square(p["weights"]).sum()
+    return total
+
+
+def check_spec(spec: object) -> None:
+    if not isinstance(spec, Spec):
+        raise SpecError(
+            f"Expected a Spec, from ffn.load_spec or a model's `spec`, not a {type(spec).__name__}."
+        )
+
+
+def check_key(key: Any) -> None:
+    dtype = getattr(key, "dtype", np.dtype(object))
+    if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or dtype == np.uint32):
+        raise SpecError(
+            f"`key` takes a key, as from jax.random.key(0), not {key!r:.60}. "
+            "Pass weights of rows by name, as sample_weight=."
+        )
+
+
+def check_layers(spec: Spec, params: Any) -> None:
+    """Refuse another network's params. It reads shapes alone, so they may be traced."""
+    check_spec(spec)
+    layers = params.get("layers") if isinstance(params, dict) else None
+    if layers is None:
+        raise SpecError(f"Expected params, such as model.params, not a {type(params).__name__}.")
+    if len(layers) != len(spec.layers):
+        raise SpecError(f"The spec has {len(spec.layers)} layers, but the params {len(layers)}.")
+    if bool(spec.embedding) != ("embedding" in params):
+        raise SpecError("Of the spec and the params, only one has an embedding.")
+    widths = spec.layer_widths
+    for i, (layer, p) in enumerate(zip(spec.layers, layers, strict=True)):
+        found = {name: np.shape(p[name]) for name in ("weights", *layer.vectors) if name in p}
+        *_, fan_in, units = (0, 0, *found.get("weights", ()))
+        fan_in, units = widths[i] or fan_in, widths[i + 1] or units
+        wanted = {"weights": (fan_in, units)} | dict.fromkeys(layer.vectors, (units,))
+        if found != wanted:
+            raise SpecError(
+                f"Layer {i} of the spec has the shapes {wanted}, but the params have {found}. "
+                "Run an ensemble's stacked params with jax.vmap."
+            )
 
 
 def checked(spec: Spec, params: Params, members: int | None = None) -> Params:
@@ -149,13 +220,14 @@ def checked(spec: Spec, params: Params, members: int | None = None) -> Params:
                 f"params{path}: the spec expects {wanted.get(path, 'nothing here')}, but got "
                 f"{got.get(path, 'nothing')}. Weights are (inputs, units), as in X W + b."
             )
-    if bad := [path for path, array in by_path(params).items() if not np.isfinite(array).all()]:
-        raise SpecError(f"params{bad[0]} holds values that are not finite.")
+    for path, array in by_path(params).items():
+        if not np.isfinite(array).all():
+            raise SpecError(f"params{path} holds values that are not finite.")
     return jax.tree.unflatten(jax.tree.structure(shapes(spec)), jax.tree.leaves(params))
 
 
 def to_matrices(params: Params) -> list[Array]:
-    """One matrix for each layer, whose first row is the bias (zeros where it is off)."""
+    """A matrix (1 + inputs, units) for each layer. Its first row is the bias, or zeros if none."""
     if set(params) != {"layers"} or any("scale" in layer for layer in params["layers"]):
         raise SpecError("Bias-first matrices cannot hold a layer norm or an embedding.")
     return [
@@ -165,12 +237,38 @@ def to_matrices(params: Params) -> list[Array]:
 
 
 def from_matrices(matrices: Sequence[ArrayLike], spec: Spec | None = None) -> Params:
-    """Params from bias-first matrices. Given a spec, they are checked against it."""
+    """Params from matrices whose first row is the bias.
+
+    Args:
+        matrices: (1 + inputs, units) for each layer.
+        spec: If it is given, they are checked against it and take its type.
+    """
     arrays = [jnp.asarray(matrix, dtype_of(spec) if spec else float) for matrix in matrices]
-    layers = [{"weights": matrix[1:], "bias": matrix[0]} for matrix in arrays]
+    params: Params = {"layers": [{"weights": matrix[1:], "bias": matrix[0]} for matrix in arrays]}
     if spec is None:
-        return {"layers": layers}
-    for i, (layer, values) in enumerate(zip(spec.layers, layers, strict=False)):
-        if not layer.bias and values.pop("bias").any():
-            raise SpecError(f"Layer {i} has its bias off, so its matrix must start with zeros.")
-    return jax.tree.map(jnp.asarray, checked(spec, {"layers": layers}))
+        return params
+    check_layers(spec, params)
+    for i, (layer, p) in enumerate(zip(spec.layers, params["layers"], strict=True)):
+        if not layer.bias:
+            unused = p.pop("bias")
+            if not isinstance(unused, jax.core.Tracer) and unused.any():
+                raise SpecError(f"Layer {i} has its bias off, so its matrix must start with zeros.")
+    return params
+
+
+@cache
+def capacity() -> int:
+    """The device's memory, in bytes."""
+    stats = jax.local_devices()[0].memory_stats()
+    if stats:
+        return stats["bytes_limit"]
+    return host_memory()
+
+
+def check_fits(size: int, what: str, remedy: str) -> None:
+    """Refuse what cannot fit, before anything is allocated."""
+    if size > capacity():
+        raise SpecError(
+            f"{what} needs about {size / 1e9:,.1f} GB, but the device has "
+            f"{capacity() / 1e9:,.1f} GB. {remedy}"
+        )

@@ -1,25 +1,36 @@
 """The `data` section: where the rows come from, and how they become numbers."""
 
-from typing import Annotated, Literal
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from jaxffn.spec.base import (
+from jaxffn.spec.expression import columns_of, parse
+from jaxffn.spec.fields import (
     Count,
     Flag,
     Fraction,
     Map,
     Name,
     Names,
+    Node,
     NonNegative,
     Positive,
+    Whole,
 )
-from jaxffn.spec.expression import parse
-from jaxffn.spec.file_format import FileFormat, Kind
+
+Kind: TypeAlias = Literal["number", "category", "boolean", "date"]
 
 GATES = ("and", "or", "implies", "xor")
 GENERATED = ("moons", "quadrants", "circles", "blobs", "spirals", "plane", "bumps")
 BUILT_IN = (*GATES, *GENERATED, "penguins")
+ENCODING_FIELDS = (
+    *("columns", "other_columns", "exclude", "features", "scale", "soft_clip", "components"),
+    *("min_category_count", "max_categories", "target_scale"),
+)
+"""The fields that decide what an encoding is fitted to, and so are fixed in a trained model."""
 
 
 def _feature(text: str) -> str:
@@ -34,6 +45,96 @@ Features = Annotated[
         json_schema_input_type=tuple[str, ...] | str,
     ),
 ]
+
+
+class FileFormat(Node):
+    """How to read a table: the part of the `data` section that readers need."""
+
+    header: Flag | tuple[Name, ...] | None = Field(
+        default=None,
+        description="`true` if the first line holds the column names, `false` if no line does, "
+        "or the names for a file that has none. Found from the file if left out.",
+    )
+    encoding: str = Field(default="utf-8", description="The text encoding, such as `latin-1`.")
+    separator: str | None = Field(
+        default=None,
+        description="One character, `tab` or `whitespace`. Found from the file if left out.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark. Found from the file if left out."
+    )
+    thousands: Literal[",", ".", " ", "'"] | None = Field(
+        default=None, description="The thousands mark."
+    )
+    date_format: str | None = Field(
+        default=None, description="How dates are written, such as `%d/%m/%Y`."
+    )
+    first_year: Annotated[Count, Field(le=9900)] | None = Field(
+        default=None, description="The earliest year that a year of two digits can mean."
+    )
+    formats: Map[str] = Field(
+        default={},
+        validate_default=True,
+        description="How training found columns written: dates such as `%d/%m/%Y`, and numbers "
+        "such as `0,0`, `$0` or `0%`. The settings above overrule them.",
+    )
+    extra_rows: Literal["refuse", "skip", "keep"] = Field(
+        default="refuse", description="What to do with totals, units and repeated headers."
+    )
+    skip: Whole = Field(default=0, description="Lines to skip at the start of the file.")
+    skip_footer: Whole = Field(default=0, description="Lines to skip at the end of the file.")
+    sheet: Name | None = Field(default=None, description="The sheet of a workbook.")
+    missing: Names = Field(
+        default=(), description="Further codes for a missing value, such as -999."
+    )
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """The decimal mark, if the settings state or imply one."""
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The codes in `missing` that are numbers: -200 also stands for -200.0."""
+        numbers = []
+        for code in self.missing:
+            with suppress(ValueError):
+                numbers.append(float(code.replace(self.decimal_mark or ",", ".")))
+        return numbers
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        with suppress(LookupError, ValueError):
+            if "a".encode(encoding) and "escape" not in encoding.lower():
+                return encoding
+        raise ValueError(f"{encoding!r} is not a text encoding. Try utf-8, latin-1 or utf-16.")
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        names = {"\t": "tab", "\\t": "tab", " ": "whitespace"}
+        separator = names.get(separator or "", separator)
+        if separator is None or re.fullmatch(r'tab|whitespace|(?![\r\n"])[\x01-\x7f]', separator):
+            return separator
+        raise ValueError("Give one ASCII character other than a quote, or `tab` or `whitespace`.")
+
+    @field_validator("date_format")
+    @classmethod
+    def _readable_date(cls, format: str | None) -> str | None:
+        if format is None:
+            return None
+        with suppress(ValueError, re.error):
+            if re.search("%[YyGcx]", format):
+                datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(format), format)
+                return format
+        raise ValueError(f"{format!r} is not a date format with a year, such as %d/%m/%Y.")
+
+    @model_validator(mode="after")
+    def _distinct_marks(self) -> Self:
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError("`decimal` and `thousands` must be different marks.")
+        return self
 
 
 class Data(FileFormat):
@@ -62,8 +163,10 @@ class Data(FileFormat):
     )
     min_category_count: Count = Field(1, description="Rarer categories get no input of their own.")
     max_categories: Count = Field(100, description="The most inputs that one column may take.")
-    target_scale: Literal["none", "standard"] = Field(
-        "standard", description="How regression targets are scaled."
+    target_scale: Literal["none", "standard"] | None = Field(
+        None,
+        description="How regression targets are scaled. If left out, `standard` under a linear "
+        "output and `none` under any other.",
     )
     weight: Name | None = Field(None, description="A column of sample weights.")
     group: Name | None = Field(
@@ -78,7 +181,18 @@ class Data(FileFormat):
     stream: Flag | None = Field(
         None,
         description="Train without holding the rows in memory. If left out, memory-mapped "
-        "arrays, iterables of batches and files over 2 GB are streamed.",
+        "arrays, iterables of batches and files that would take over 2 GB are streamed.",
     )
     rows: Count = Field(500, description="The size of a generated data set.")
     noise: NonNegative = Field(0.1, description="The noise of a generated data set.")
+
+    @property
+    def feature_columns(self) -> list[str]:
+        """The columns that the features read."""
+        names = (name for text in self.features for name in columns_of(parse(text)))
+        return list(dict.fromkeys(names))
+
+    @property
+    def roles(self) -> list[str]:
+        """The columns of weights, groups and times."""
+        return [name for name in (self.weight, self.group, self.time) if name]

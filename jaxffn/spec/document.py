@@ -1,4 +1,4 @@
-"""YAML and JSON text as plain values that remember their lines.
+"""YAML and JSON as plain values that remember their lines, and changes to them by dotted keys.
 
 Scalars follow YAML 1.2, which agrees with JSON: `1e-3` is a number, `no` is text, `010` is ten.
 """
@@ -8,13 +8,14 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from os import PathLike, fspath
 from typing import Any, TypeAlias
 
 import yaml
 
 from jaxffn.errors import SpecError
-from jaxffn.spec.base import Node, Path
+from jaxffn.spec.fields import Node, Path
 
 MAX_BYTES = 4_000_000
 MAX_DEPTH = 20
@@ -29,8 +30,13 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _SURROGATE_PAIR = re.compile(r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _RAW_IN_JSON_ONLY = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _NAMES = re.compile(
-    r"name|positive_class|data\.((target|exclude|missing)(\.\d+)?|header\.\d+|weight|group|time|sheet)"
+    r"name|positive_class|data\.(target|exclude|missing)(\.\d+)?"
+    r"|data\.(header\.\d+|formats\..+|weight|group|time|sheet)"
 )
+_PART = re.compile(r'"([^"]*)"|([^.\[\]]+)')
+_MAPPINGS = ("data.columns.", "data.formats.", "train.class_weight.", "search.space.")
+"""Sections whose keys may hold dots."""
+_VERBATIM = ("separator", "decimal", "thousands", "date_format", "source")
 
 
 @dataclass
@@ -51,13 +57,11 @@ class Document:
         return next((self.lines[way] for way in ways if way in self.lines), 0)
 
     def error(self, problems: list[Problem]) -> SpecError:
-        report = [
-            ": ".join(filter(None, [self.name + f":{line}" * bool(line), dotted(path), message]))
-            for line, path, message in sorted(
-                ((self.line(path), path, message) for path, message in problems[:50]),
-                key=lambda located: located[0],
-            )
-        ]
+        report = []
+        for path, message in sorted(problems[:50], key=lambda problem: self.line(problem[0])):
+            line = self.line(path)
+            place = f"{self.name}:{line}" if line else self.name
+            report.append(": ".join(filter(None, [place, dotted(path), message])))
         if len(problems) > len(report):
             report.append(f"... and {len(problems) - len(report)} more.")
         return SpecError("\n".join(report))
@@ -69,7 +73,8 @@ def dotted(path: Path) -> str:
 
 def scalar(text: str) -> Any:
     """The value of an unquoted word."""
-    if (word := text.lower()) in _WORDS:
+    word = text.lower()
+    if word in _WORDS:
         return _WORDS[word]
     if _INTEGER.fullmatch(text):
         return int(text)
@@ -79,7 +84,8 @@ def scalar(text: str) -> Any:
 def scalar_at(path: Path, text: str) -> Any:
     """The same, but a name keeps its spelling: the column 007 is not the column 7."""
     value = scalar(text)
-    return text if value is not None and len(path) < 4 and _NAMES.fullmatch(dotted(path)) else value
+    is_name = len(path) < 4 and _NAMES.fullmatch(dotted(path))
+    return text if is_name and value is not None else value
 
 
 def parse(text: str, name: str, at: Path = ()) -> Document:
@@ -91,7 +97,8 @@ def parse(text: str, name: str, at: Path = ()) -> Document:
         _Builder(document, yaml.parse(text, yaml.CSafeLoader)).run(at)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        started = f" {error.context} from line {m.line + 1}" if (m := error.context_mark) else ""
+        mark = error.context_mark
+        started = f" {error.context} from line {mark.line + 1}" if mark else ""
         raise SpecError(
             f"{name}:{line}: {error.problem}{started}. Check the brackets and quotes, "
             "and indent with spaces."
@@ -159,11 +166,12 @@ class _Builder:
                 self.document.problems.append((way, message))
             self.document.lines[way] = _line(key)
             mapping[key.value] = self.value(next(self.events), way)
-        return {**mapping.pop("<<"), **mapping} if isinstance(mapping.get("<<"), dict) else mapping
+        if isinstance(mapping.get("<<"), dict):  # YAML's merge key
+            return {**mapping.pop("<<"), **mapping}
+        return mapping
 
     def children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
+        return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self.events)
 
 
 def plain(value: Any) -> Any:
@@ -184,3 +192,56 @@ def plain(value: Any) -> Any:
         return fspath(item) if isinstance(item, PathLike) else item
 
     return copy(value, 0)
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """The key and value of `--set KEY=VALUE`. Lists and mappings are written as in YAML."""
+    key, equals, text = setting.partition("=")
+    if not equals:
+        raise SpecError(f"--set {setting}: write KEY=VALUE, such as train.epochs=5.")
+    path = tuple(key.strip().split("."))
+    if text.startswith(("[", "{")) or re.fullmatch(r"""(["']).*\1""", text):
+        return key.strip(), parse(text, f"--set {key}", path).value
+    verbatim = key.strip().removeprefix("data.") in _VERBATIM and text != "null"
+    return key.strip(), text if verbatim else scalar_at(path, text.strip())
+
+
+def change(document: Document, changes: Mapping[str, Any]) -> None:
+    for key, value in changes.items():
+        parts = [quoted or bare for quoted, bare in _PART.findall(key)]
+        if key.startswith(_MAPPINGS) and len(parts) > 3 and '"' not in key:
+            parts[2:] = [key.split(".", 2)[2]]
+        if not 0 < len(parts) <= MAX_DEPTH:
+            raise SpecError(f"{key!r} is not a key such as train.epochs.")
+        document.value = _assign(document, document.value, parts, value, ())
+
+
+def _assign(document: Document, node: Any, parts: list[str], value: Any, path: Path) -> Any:
+    if not parts:
+        document.overridden.add(path)
+        return plain(value)
+    part, rest = parts[0], parts[1:]
+    if node is None and path == ("hidden",):
+        node = []
+    if isinstance(node, list):
+        for index in _indices(part, len(node), path):
+            node[index] = _assign(document, node[index], rest, value, (*path, index))
+        return node
+    if node is None:
+        node = {}
+    elif not isinstance(node, dict):  # a short form must be spelled out first
+        node = {"name" if isinstance(node, str) else "units": node}
+    node[part] = _assign(document, node.get(part), rest, value, (*path, part))
+    return node
+
+
+def _indices(part: str, length: int, path: Path) -> Iterator[int]:
+    if part == "*":
+        yield from range(length)
+    elif re.fullmatch(r"-?[0-9]{1,9}", part) and -length <= int(part) < length:
+        yield int(part) % length
+    else:
+        raise SpecError(
+            f"{dotted((*path, part))}: {dotted(path)} is a list of {length}. "
+            "Count from 0, or write * for every item."
+        )

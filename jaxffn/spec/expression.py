@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from jaxffn.errors import SpecError, suggest
+from jaxffn.errors import SpecError
+from jaxffn.text import suggest
 
 FUNCTIONS = ("abs", "cos", "exp", "log", "log1p", "log10", "sin", "sqrt", "tan", "tanh")
 MAX_LENGTH = 1000
@@ -78,7 +79,8 @@ class _Parser:
         while _PRECEDENCE.get(self.token, -1) >= weakest:
             operator = self.advance().replace("**", "^")
             depth += 1
-            right = self.expression(_PRECEDENCE[operator] + (operator != "^"), depth)
+            groups_left = operator != "^"
+            right = self.expression(_PRECEDENCE[operator] + groups_left, depth)
             tree = Call(operator, (tree, right))
         return tree
 

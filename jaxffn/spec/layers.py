@@ -1,14 +1,13 @@
-"""Layers, their activations, and the loss."""
+"""Layers and their activations."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationInfo
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
-from jaxffn.errors import suggest
-from jaxffn.spec.base import (
+from jaxffn.spec.fields import (
     Count,
     Flag,
     Fraction,
@@ -18,7 +17,9 @@ from jaxffn.spec.base import (
     Positive,
     Whole,
     named,
+    names_in,
 )
+from jaxffn.text import suggest
 
 
 class PlainActivation(Node):
@@ -77,16 +78,13 @@ class CustomActivation(Node):
 
 
 BuiltIn = PlainActivation | HardSigmoid | LeakyRelu | Elu | Gelu | Softplus | Sin
-ACTIVATIONS: dict[str, type[Node]] = {
-    name: kind
-    for kind in get_args(BuiltIn)
-    for name in get_args(kind.model_fields["name"].annotation)
-}
+ACTIVATIONS = tuple(names_in(BuiltIn))
 
 
 def _activation(value: Any, info: ValidationInfo) -> Any:
     value, functions = named(value), (info.context or {}).get("activations", {})
-    if not isinstance(value, dict) or not isinstance(name := value.get("name"), str):
+    name = value.get("name") if isinstance(value, dict) else None
+    if not isinstance(name, str):
         raise ValueError("expected the name of an activation, or a mapping with a `name`")
     if name in functions:
         return {**value, "function": functions[name]}
@@ -108,7 +106,7 @@ Activation = Annotated[
     Annotated[Annotated[BuiltIn, Discriminator("name")], Tag("built in")]
     | Annotated[SkipJsonSchema[CustomActivation], Tag("custom")],
     Discriminator(_origin),
-    BeforeValidator(_activation, json_schema_input_type=Literal[tuple(ACTIVATIONS)] | BuiltIn),
+    BeforeValidator(_activation, json_schema_input_type=Literal[ACTIVATIONS] | BuiltIn),
 ]
 Initializer = Literal[
     "glorot_uniform",
@@ -134,6 +132,29 @@ class Dense(Node):
     l1: NonNegative = Field(0.0, description="Adds `l1 Σ|W|` to the loss.")
     l2: NonNegative = Field(0.0, description="Adds `l2 ΣW²` to the loss.")
 
+    @property
+    def is_written(self) -> bool:
+        """Whether the layer has any number written by hand."""
+        return self.weights is not None or isinstance(self.bias, tuple)
+
+    @property
+    def vectors(self) -> list[str]:
+        """The names of its params that hold one number for each unit."""
+        return ["bias"] if self.bias else []
+
+    @property
+    def options(self) -> list[str]:
+        """What sets it apart from a plain layer, in words."""
+        fields, words = dict(self), []
+        for key in ("dropout", "layer_norm", "residual", "frozen", "l1", "l2"):
+            if fields.get(key):
+                words.append(key if fields[key] is True else f"{key} {fields[key]:g}")
+        if not self.bias:
+            words.append("no bias")
+        if self.is_written:
+            words.append("by hand")
+        return words
+
 
 class Layer(Dense):
     """A hidden layer: sum, layer norm, activation, dropout, residual, in that order."""
@@ -145,6 +166,10 @@ class Layer(Dense):
     dropout: Fraction = Field(0.0, description="The share of activations dropped in training.")
     layer_norm: Flag = Field(False, description="Normalise each row's sums.")
     residual: Flag = Field(False, description="Add the layer's input to its output.")
+
+    @property
+    def vectors(self) -> list[str]:
+        return [*super().vectors, "scale", "offset"] if self.layer_norm else super().vectors
 
 
 class Output(Dense):
@@ -175,39 +200,3 @@ def _layer(value: Any) -> Any:
 
 
 Hidden = Annotated[Layer, BeforeValidator(_layer, json_schema_input_type=Count | Layer)]
-
-
-class CrossEntropy(Node):
-    """For classes: on the sums of a softmax output, or of each sigmoid."""
-
-    name: Literal["cross_entropy"]
-    label_smoothing: Fraction = 0.0
-
-
-class PlainLoss(Node):
-    """The mean squared error, not halved, or the mean absolute error."""
-
-    name: Literal["squared", "absolute"]
-
-
-class Huber(Node):
-    """Half the squared error within `delta`, and linear beyond."""
-
-    name: Literal["huber"]
-    delta: Positive = 1.0
-
-
-class Quantile(Node):
-    """The pinball loss, whose best prediction is that quantile of the target."""
-
-    name: Literal["quantile"]
-    quantile: Annotated[Fraction, Field(gt=0)] = 0.5
-
-
-AnyLoss = CrossEntropy | PlainLoss | Huber | Quantile
-LossName = Literal["cross_entropy", "squared", "absolute", "huber", "quantile"]
-Loss = Annotated[
-    AnyLoss,
-    Discriminator("name"),
-    BeforeValidator(named, json_schema_input_type=LossName | AnyLoss),
-]

@@ -1,21 +1,24 @@
-"""From a file, a shipped name or a mapping to a validated Spec."""
+"""From a file, a shipped name or a mapping to a validated Spec, and back to text."""
 
+import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+import yaml
 from pydantic import ValidationError
 
 from jaxffn import files
-from jaxffn.errors import SpecError, suggest
+from jaxffn.errors import SpecError
 from jaxffn.spec import rules
-from jaxffn.spec.changes import change
 from jaxffn.spec.data import BUILT_IN
-from jaxffn.spec.document import MAX_BYTES, Document, Problem, parse, plain
+from jaxffn.spec.document import MAX_BYTES, Document, Problem, change, parse, plain, scalar
 from jaxffn.spec.layers import ACTIVATIONS, CustomActivation
-from jaxffn.spec.mistakes import explain
+from jaxffn.spec.messages import explain
 from jaxffn.spec.schema import Spec
+from jaxffn.text import suggest
 
 Activations: TypeAlias = Mapping[str, Callable[[Any], Any]]
 SpecSource: TypeAlias = Spec | files.Location | Mapping[str, Any]
@@ -24,13 +27,46 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def load_spec(source: SpecSource, *, activations: Activations | None = None) -> Spec:
-    """Read a YAML or JSON file, a shipped spec by its name, or a mapping."""
+    """Read and validate a spec.
+
+    Args:
+        source: A YAML or JSON file, a shipped spec's name, or a mapping.
+        activations: Functions of your own, by the names that the spec uses for them.
+
+    Raises:
+        SpecError: With every mistake, each by its line.
+    """
     return source if isinstance(source, Spec) else load_with(source, {}, activations)
 
 
 def override(spec: Spec, changes: Mapping[str, Any]) -> Spec:
-    """A validated copy with some fields changed, such as `{"hidden.0.units": 8}`."""
+    """A validated copy with some fields changed.
+
+    Args:
+        spec: The spec, which stays as it is.
+        changes: Values by dotted key, such as `{"hidden.0.units": 8, "hidden.*.dropout": 0.1}`.
+    """
+    if not isinstance(spec, Spec):
+        raise SpecError(f"Expected a Spec, from ffn.load_spec, not a {type(spec).__name__}.")
+    if spec.train.weight_by_class and any(key.startswith("train.class_weight") for key in changes):
+        changes = {"train.weight_by_class": None, **changes}  # it follows from the old value
     return load_with(spec, changes, own_activations(spec))
+
+
+def settled(spec: Spec) -> Spec:
+    """The spec with its sizes, task, output activation, loss and target scale written out."""
+    changes: dict[str, Any] = {
+        "task": spec.implied_task or "regression",
+        "inputs": spec.sizes[0],
+        "output.units": spec.sizes[-1],
+        "output.activation": spec.output_activation,
+        "loss": spec.loss_function,
+    }
+    if spec.data:
+        changes["data.target_scale"] = spec.target_scale
+    if spec.train.optimizer.name == "lbfgs":
+        changes["train.batch_size"] = "full"
+    return override(spec, changes)
 
 
 def own_activations(spec: Spec) -> Activations:
@@ -43,7 +79,8 @@ def load_with(
     source: SpecSource, changes: Mapping[str, Any], activations: Activations | None = None
 ) -> Spec:
     """Load and change in one go, so that a change can mend the file."""
-    if taken := sorted(set(activations or ()) & set(ACTIVATIONS)):
+    taken = sorted(set(activations or ()) & set(ACTIVATIONS))
+    if taken:
         raise SpecError(f"{taken[0]!r} is a built-in activation. Give yours another name.")
     document = Document("", plain(source)) if isinstance(source, Spec | Mapping) else _read(source)
     if not isinstance(document.value, dict):
@@ -85,6 +122,24 @@ def file_fields(raw: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
             yield section, key
 
 
+def anchor_files(raw: dict[str, Any], folder: str) -> None:
+    """Give the files of a raw spec, which are named relative to a folder, their full paths."""
+    for section, key in file_fields(raw):
+        if not files.is_url(section[key]):
+            path = os.path.join(folder, os.path.expanduser(section[key]))
+            section[key] = os.path.abspath(path)
+
+
+def relate_files(raw: dict[str, Any], folder: str) -> None:
+    """Name the files of a raw spec relative to a folder. From a URL, only their names are left."""
+    for section, key in file_fields(raw):
+        if files.is_url(section[key]):
+            continue
+        start = os.path.dirname(section[key]) if files.is_url(folder) else folder
+        relative = os.path.relpath(section[key], os.path.abspath(start))
+        section[key] = f"./{relative}" if relative in BUILT_IN else relative
+
+
 def _read(source: files.Location) -> Document:
     name = locate(source)
     try:
@@ -99,10 +154,8 @@ def _read(source: files.Location) -> Document:
         line = content.count(b"\n", 0, error.start) + 1
         raise SpecError(f"{name}:{line}: not UTF-8 text. Save the spec as UTF-8.") from None
     document.value = plain(document.value)  # parts that an alias shares can now change apart
-    for section, key in file_fields(document.value) if isinstance(document.value, dict) else ():
-        if not files.is_url(section[key]):
-            path = os.path.join(os.path.dirname(name), os.path.expanduser(section[key]))
-            section[key] = os.path.abspath(path)
+    if isinstance(document.value, dict):
+        anchor_files(document.value, os.path.dirname(name))
     return document
 
 
@@ -129,3 +182,54 @@ def _discard(node: Any, path: tuple[str | int, ...]) -> None:
         node.pop(path[0], None)
     elif path and isinstance(node, dict | list):
         _discard(node.get(path[0]) if isinstance(node, dict) else node[int(path[0])], path[1:])
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.Node:
+        quoted = scalar(text) != text or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump_spec(spec: Spec, format: Literal["yaml", "json"] = "yaml") -> str:
+    """The spec as YAML or JSON that loads to an equal spec. Fields that were not set stay out."""
+    return raw_text(plain(spec), format)
+
+
+def save_spec(spec: Spec, path: files.Location) -> None:
+    """Write JSON if the name ends in .json, else YAML. Data files are named relative to it."""
+    format = "json" if os.fspath(path).endswith(".json") else "yaml"
+    with files.writing(path) as file:
+        file.write(spec_text(spec, format, os.path.dirname(files.local(path))).encode())
+
+
+def spec_text(spec: Spec, format: str, folder: str) -> str:
+    """The text of a spec file in this folder."""
+    raw = plain(spec)
+    relate_files(raw, folder)
+    return raw_text(raw, format)
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema that gives editors completion."""
+    schema = Spec.model_json_schema()
+    schema["properties"]["$schema"] = {"type": "string"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def raw_text(raw: dict[str, Any], format: str) -> str:
+    raw = {key: value for key, value in raw.items() if value is not None}
+    as_json = json.dumps(raw, indent=2, ensure_ascii=False) + "\n"
+    broken = re.search("(?m)^.*[\ud800-\udfff].*", as_json)
+    if broken:
+        raise SpecError(f"{broken[0].strip()!a} is not valid Unicode, so it cannot be written.")
+    if format == "json":
+        return as_json
+    if format != "yaml":
+        raise SpecError(f"A spec is written as yaml or json, not {format!r}.")
+    flow = None if any(isinstance(value, dict | list) for value in raw.values()) else False
+    return yaml.dump(
+        raw, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=100
+    )

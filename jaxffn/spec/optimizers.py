@@ -1,10 +1,10 @@
 """Optimizers and schedules. Each optimizer's fields are the arguments of its optax namesake."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field
 
-from jaxffn.spec.base import Count, Flag, Fraction, Node, NonNegative, Positive, named
+from jaxffn.spec.fields import Count, Flag, Fraction, Node, NonNegative, Positive, named, names_in
 
 
 class _Moments(Node):
@@ -85,11 +85,7 @@ def _optimizer(value: Any) -> Any:
 
 
 AnyOptimizer = Adam | AdamW | Lamb | Lion | Sgd | RmsProp | Adagrad | Lbfgs
-OPTIMIZERS = tuple(
-    name
-    for kind in get_args(AnyOptimizer)
-    for name in get_args(kind.model_fields["name"].annotation)
-)
+OPTIMIZERS = tuple(names_in(AnyOptimizer))
 Optimizer = Annotated[
     AnyOptimizer,
     Discriminator("name"),

@@ -1,20 +1,14 @@
 """What must hold between the fields of a spec."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic import ValidationError
 
-from jaxffn.spec.base import Path, thaw
 from jaxffn.spec.document import Problem
-from jaxffn.spec.layers import Dense, Layer
-from jaxffn.spec.schema import Range, Spec, Task
-
-SCORES: dict[Task, tuple[str, ...]] = {
-    "classification": ("accuracy", "balanced_accuracy", "f1", "auc", "log_loss", "brier"),
-    "multilabel": ("accuracy", "f1", "auc", "log_loss", "brier"),
-    "regression": ("rmse", "mae", "r2"),
-}
+from jaxffn.spec.fields import Path, thaw
+from jaxffn.spec.layers import Layer
+from jaxffn.spec.optimizers import Sgd
+from jaxffn.spec.schema import SCORES, Range, Spec
 
 
 def problems(spec: Spec) -> Iterator[Problem]:
@@ -22,43 +16,15 @@ def problems(spec: Spec) -> Iterator[Problem]:
         yield from rule(spec)
 
 
-def is_written(layer: Dense) -> bool:
-    """Whether the layer has any number written by hand."""
-    return layer.weights is not None or isinstance(layer.bias, tuple)
-
-
-def layer_paths(spec: Spec) -> list[Path]:
-    return [*(("hidden", i) for i in range(len(spec.hidden))), ("output",)]
-
-
-def widths(spec: Spec) -> list[int | None]:
-    """The number of inputs and of each layer's units, as far as the spec settles them."""
-    first, last = spec.layers[0].weights, spec.output.weights
-    bias = spec.output.bias if isinstance(spec.output.bias, tuple) else ()
-    return [
-        spec.inputs or (len(first) if first else None),
-        *(layer.units for layer in spec.hidden),
-        spec.output.units or (len(last[0]) if last else len(bias)) or None,
-    ]
-
-
-def layer_widths(spec: Spec) -> list[int | None]:
-    """As `widths`, but starting with what the first layer receives from any embedding."""
-    inputs, *units = widths(spec)
-    if inputs and (stage := spec.embedding):
-        inputs += stage.units * (inputs if stage.numbers is None else stage.numbers)
-    return [inputs, *units]
-
-
 def _shapes(spec: Spec) -> Iterator[Problem]:
-    sizes = layer_widths(spec)
+    sizes = spec.layer_widths
     if spec.embedding and spec.layers[0].weights is not None:
         yield ("embedding",), "cannot feed a first layer that is written by hand. Remove one."
         return
     if spec.embedding and spec.inputs and (spec.embedding.numbers or 0) > spec.inputs:
         yield ("embedding", "numbers"), f"is more than the {spec.inputs} inputs."
     for path, layer, fan_in, units in zip(
-        layer_paths(spec), spec.layers, sizes, sizes[1:], strict=False
+        spec.layer_paths, spec.layers, sizes, sizes[1:], strict=False
     ):
         rows = layer.weights
         if rows is not None and (len(rows) != fan_in or {len(row) for row in rows} != {units}):
@@ -75,18 +41,20 @@ def _shapes(spec: Spec) -> Iterator[Problem]:
 
 
 def _scaling(spec: Spec) -> Iterator[Problem]:
-    if spec.data and any(map(is_written, spec.layers)):
-        for key in ("scale", "target_scale")[: 1 + (spec.task == "regression")]:
-            if key not in spec.data.model_fields_set:
-                yield (
-                    ("data", key),
-                    "the spec has weights written by hand, so say which numbers they are for: "
-                    "`none` for the numbers as they are, or `standard` for standardised ones.",
-                )
+    if not (spec.data and any(layer.is_written for layer in spec.layers)):
+        return
+    problem = (
+        "the spec has weights written by hand, so say which numbers they are for: "
+        "`none` for the numbers as they are, or `standard` for standardised ones."
+    )
+    if "scale" not in spec.data.model_fields_set:
+        yield ("data", "scale"), problem
+    if spec.task == "regression" and spec.data.target_scale is None:
+        yield ("data", "target_scale"), problem
 
 
 def _task(spec: Spec) -> Iterator[Problem]:
-    task, units = spec.task, widths(spec)[-1]
+    task, units = spec.task, spec.widths[-1]
     activation = spec.output.activation.name if spec.output.activation else None
     at = ("output", "activation")
     if task and spec.loss and (spec.loss.name == "cross_entropy") == (task == "regression"):
@@ -94,8 +62,10 @@ def _task(spec: Spec) -> Iterator[Problem]:
     if activation == "softmax" and units == 1:
         yield at, "a softmax of one unit is always 1. Use sigmoid, or one unit for each class."
     elif activation and task in ("classification", "multilabel"):
-        exclusive = task == "classification" and units != 1
-        allowed = ["softmax"] * exclusive + ["sigmoid", "step"] * (not exclusive or not units)
+        if task == "multilabel" or units == 1:
+            allowed = ["sigmoid", "step"]
+        else:
+            allowed = ["softmax"] if units else ["softmax", "sigmoid", "step"]
         if activation not in allowed:
             yield at, f"{task} with {units or 'these'} output units needs {' or '.join(allowed)}."
     if task and task != "classification":
@@ -123,6 +93,9 @@ def _training(spec: Spec) -> Iterator[Problem]:
         yield ("train", "restarts"), "cannot go with train.ensemble. Choose one."
     if train.min_steps and train.max_steps and train.min_steps > train.max_steps:
         yield ("train", "min_steps"), "is above train.max_steps."
+    sgd = train.optimizer
+    if isinstance(sgd, Sgd) and sgd.nesterov and not sgd.momentum:
+        yield ("train", "optimizer", "nesterov"), "needs a momentum, such as 0.9. Or remove it."
     if train.schedule.name == "exponential" and not train.schedule.final:
         yield ("train", "schedule", "final"), "an exponential decay needs an end, such as 0.01."
 
@@ -131,25 +104,26 @@ def _lbfgs(spec: Spec) -> Iterator[Problem]:
     train = spec.train
     if train.optimizer.name != "lbfgs":
         return
-    stage = spec.embedding
-    batched = "batch_size" in train.model_fields_set and train.batch_size != "full"
-    clashes: dict[Path, Any] = {
-        ("train", "batch_size"): batched,
-        ("train", "schedule"): train.schedule.name != "constant" or train.schedule.warmup,
-        ("train", "clip_norm"): train.clip_norm,
-        ("data", "stream"): spec.data and spec.data.stream,
-        ("embedding", "learning_rate_factor"): stage and stage.learning_rate_factor != 1,
-        ("embedding", "scale_learning_rate_factor"): stage
-        and stage.scale_learning_rate_factor != 1,
-        ("dtype",): spec.dtype == "bfloat16",
-        **{("hidden", i, "dropout"): layer.dropout for i, layer in enumerate(spec.hidden)},
-    }
-    off = {"batch_size": "full", "schedule": "constant", "stream": "false", "dtype": "float32"}
-    off |= {"learning_rate_factor": "1", "scale_learning_rate_factor": "1"}
-    for path, clash in clashes.items():
-        if clash:
-            remedy = f"Remove it, or set it to `{off.get(str(path[-1]), 0)}`."
-            yield path, f"lbfgs needs the exact loss on all rows and sets its own steps. {remedy}"
+    clashes: dict[Path, object] = {}  # each with the value that would do
+    if "batch_size" in train.model_fields_set and train.batch_size != "full":
+        clashes["train", "batch_size"] = "full"
+    if train.schedule.name != "constant" or train.schedule.warmup:
+        clashes["train", "schedule"] = "constant"
+    if train.clip_norm:
+        clashes["train", "clip_norm"] = 0
+    if spec.data and spec.data.stream:
+        clashes["data", "stream"] = "false"
+    if spec.dtype == "bfloat16":
+        clashes[("dtype",)] = "float32"
+    for key in ("learning_rate_factor", "scale_learning_rate_factor"):
+        if spec.embedding and getattr(spec.embedding, key) != 1:
+            clashes["embedding", key] = 1
+    for i, layer in enumerate(spec.hidden):
+        if layer.dropout:
+            clashes["hidden", i, "dropout"] = 0
+    for path, value in clashes.items():
+        remedy = f"Remove it, or set it to `{value}`."
+        yield path, f"lbfgs needs the exact loss on all rows and sets its own steps. {remedy}"
 
 
 def _search(spec: Spec) -> Iterator[Problem]:

@@ -4,15 +4,35 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, Strict
 
-from jaxffn.spec.base import Count, Flag, Fraction, Map, Name, Node, NonNegative, Number, Whole
+from jaxffn.errors import SpecError
 from jaxffn.spec.data import Data
-from jaxffn.spec.layers import Dense, Embedding, Hidden, Loss, Output
+from jaxffn.spec.fields import (
+    Count,
+    Flag,
+    Fraction,
+    Map,
+    Name,
+    Node,
+    NonNegative,
+    Number,
+    Path,
+    Whole,
+)
+from jaxffn.spec.layers import Activation, Dense, Embedding, Hidden, Output, PlainActivation
+from jaxffn.spec.losses import AnyLoss, CrossEntropy, Loss, Squared
 from jaxffn.spec.optimizers import Adam, NamedSchedule, Optimizer, Schedule
+from jaxffn.spec.static import static_pytree
+from jaxffn.text import html_table
 
 Task: TypeAlias = Literal["classification", "multilabel", "regression"]
 Score: TypeAlias = Literal[
     "loss", "accuracy", "balanced_accuracy", "f1", "auc", "log_loss", "brier", "rmse", "mae", "r2"
 ]
+SCORES: dict[Task, tuple[str, ...]] = {
+    "classification": ("accuracy", "balanced_accuracy", "f1", "auc", "log_loss", "brier"),
+    "multilabel": ("accuracy", "f1", "auc", "log_loss", "brier"),
+    "regression": ("rmse", "mae", "r2"),
+}
 Folds = Annotated[Count, Field(ge=2, le=1000)]
 
 
@@ -41,6 +61,9 @@ class Train(Node):
     batch_size: Count | Literal["full"] = Field(32, description="Rows a step, over all devices.")
     class_weight: Literal["balanced"] | Map[NonNegative] | None = Field(
         None, description="A weight for each class, or `balanced` to give each the same total."
+    )
+    weight_by_class: tuple[NonNegative, ...] | None = Field(
+        None, description="`class_weight` in the order of the classes; settled by the data."
     )
     validation: Fraction | str = Field(
         0.2,
@@ -90,6 +113,7 @@ class Search(Node):
     score: Score = Field("loss", description="The score that ranks the candidates.")
 
 
+@static_pytree
 class Spec(Node):
     """A feedforward network, its data and its training."""
 
@@ -120,7 +144,116 @@ class Spec(Node):
     def layers(self) -> tuple[Dense, ...]:
         return (*self.hidden, self.output)
 
-    def _repr_html_(self) -> str:
-        from jaxffn.spec.summary import html_summary
+    @property
+    def layer_paths(self) -> list[Path]:
+        return [*(("hidden", i) for i in range(len(self.hidden))), ("output",)]
 
-        return html_summary(self)
+    @property
+    def widths(self) -> list[int | None]:
+        """The number of inputs and of each layer's units, as far as the spec settles them."""
+        inputs, units = self.inputs, self.output.units
+        if inputs is None and self.layers[0].weights:
+            inputs = len(self.layers[0].weights)
+        if units is None and self.output.weights:
+            units = len(self.output.weights[0])
+        if units is None and isinstance(self.output.bias, tuple):
+            units = len(self.output.bias)
+        return [inputs, *(layer.units for layer in self.hidden), units or None]
+
+    @property
+    def layer_widths(self) -> list[int | None]:
+        """As `widths`, but starting with what the first layer receives from any embedding."""
+        inputs, *units = self.widths
+        if inputs and self.embedding:
+            numbers = inputs if self.embedding.numbers is None else self.embedding.numbers
+            inputs += numbers * self.embedding.units
+        return [inputs, *units]
+
+    @property
+    def sizes(self) -> list[int]:
+        """`widths`, all of which must be settled."""
+        widths = self.widths
+        ends = {"inputs": widths[0], "output.units": widths[-1]}
+        unknown = [key for key, width in ends.items() if not width]
+        if unknown:
+            raise SpecError(
+                f"The spec leaves {' and '.join(unknown)} for the data to settle. "
+                "Set them, or call ffn.resolve(spec, x, y) first."
+            )
+        return [width for width in widths if width]
+
+    @property
+    def implied_task(self) -> Task | None:
+        """The task that the spec states, or that its loss or else its output implies."""
+        if self.task:
+            return self.task
+        activation = self.output.activation.name if self.output.activation else None
+        if self.loss:
+            for_classes = isinstance(self.loss, CrossEntropy)
+        elif activation:
+            for_classes = activation in ("softmax", "sigmoid", "step")
+        else:
+            return None
+        if not for_classes:
+            return "regression"
+        if activation in ("sigmoid", "step") and self.widths[-1] not in (None, 1):
+            return "multilabel"
+        return "classification"
+
+    @property
+    def output_activation(self) -> Activation:
+        """The one that the spec states, or else the one that suits its task."""
+        if self.output.activation:
+            return self.output.activation
+        if self.implied_task in ("regression", None):
+            return PlainActivation(name="linear")
+        if self.implied_task == "classification" and self.widths[-1] != 1:
+            return PlainActivation(name="softmax")
+        return PlainActivation(name="sigmoid")
+
+    @property
+    def loss_function(self) -> AnyLoss:
+        """The loss that the spec states, or else the one that suits its task."""
+        if self.loss:
+            return self.loss
+        if self.implied_task in ("regression", None):
+            return Squared(name="squared")
+        return CrossEntropy(name="cross_entropy")
+
+    @property
+    def target_scale(self) -> Literal["none", "standard"]:
+        """How amounts are scaled. A sigmoid could not reach a standardised target."""
+        if self.data is None:
+            return "none"
+        bounded = self.implied_task == "regression" and self.output_activation.name != "linear"
+        return self.data.target_scale or ("none" if bounded else "standard")
+
+    @property
+    def test_share(self) -> float:
+        """The share of the rows that is kept for the test; none if a file holds them."""
+        return self.data.test if self.data and not isinstance(self.data.test, str) else 0.0
+
+    def summary(self) -> list[tuple[str, ...]]:
+        """The layers as a table of text, under its headings."""
+        inputs, (embedded, *units) = self.widths[0], self.layer_widths
+        rows: list[tuple[str, ...]] = [
+            ("layer", "units", "activation", "parameters", "options"),
+            ("inputs", str(inputs or "from data"), "", "", ""),
+        ]
+        if self.embedding:
+            bins, size = self.embedding.bins, "?"
+            if embedded and inputs:
+                size = f"{embedded + (embedded - inputs) * bins:,}"
+            rows.append(("embedding", str(embedded or "from data"), "", size, f"{bins} bins"))
+        names = [*(f"hidden {i + 1}" for i in range(len(self.hidden))), "output"]
+        activations = [*(layer.activation for layer in self.hidden), self.output.activation]
+        for i, (layer, fan_in) in enumerate(zip(self.layers, self.layer_widths, strict=False)):
+            width, activation = units[i], activations[i]
+            size = f"{width * (fan_in + len(layer.vectors)):,}" if fan_in and width else "?"
+            shown = activation.name if activation else "from task"
+            options = ", ".join(layer.options)
+            rows.append((names[i], str(width or "from data"), shown, size, options))
+        return rows
+
+    def _repr_html_(self) -> str:
+        return html_table(self.summary(), ": ".join(filter(None, [self.name, self.task])))

@@ -5,15 +5,17 @@ from itertools import islice
 from typing import Any
 
 from jaxffn.errors import SpecError
-from jaxffn.spec import numbers
+from jaxffn.spec.hyperparameters import for_prediction
 from jaxffn.spec.loader import override
 from jaxffn.spec.schema import Spec
 
 
 def variants(spec: Spec) -> list[Spec]:
     """The ensemble's variants, or the spec alone."""
-    ensemble, found = spec.train.ensemble, []
-    for changes in ensemble.variants if ensemble else ():
+    if not (spec.train.ensemble and spec.train.ensemble.variants):
+        return [spec]
+    found = []
+    for changes in spec.train.ensemble.variants:
         variant = _changed(spec, changes, "train.ensemble.variants")
         if _shared(variant) != _shared(spec):
             raise SpecError(
@@ -21,12 +23,12 @@ def variants(spec: Spec) -> list[Spec]:
                 "rows it sees. Variants may differ only in how they start and train."
             )
         found.append(variant)
-    return found or [spec]
+    return found
 
 
 def _shared(spec: Spec) -> Any:
     same = ("validation", "validation_rows", "class_weight", "ensemble")
-    return numbers.function(spec), spec.data, [getattr(spec.train, key) for key in same]
+    return for_prediction(spec), spec.data, [getattr(spec.train, key) for key in same]
 
 
 def candidate(spec: Spec, changes: Mapping[str, Any]) -> Spec:

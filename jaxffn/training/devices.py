@@ -1,15 +1,14 @@
-"""Which devices take a job, and how arrays get there."""
+"""Which devices take a job, how arrays get there, and how the hosts of a job agree."""
 
 import math
 import os
+import pickle
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
 from numpy.typing import DTypeLike
 
 from jaxffn.errors import SpecError
@@ -35,18 +34,9 @@ def local_devices(wanted: int | None) -> list[Any]:
     present = jax.local_devices()
     if wanted is not None and not 1 <= wanted <= len(present):
         raise SpecError(f"{wanted} devices were asked for, but JAX sees {len(present)}.")
-    return present[: wanted or (1 if present[0].platform == "cpu" else None)]
-
-
-@cache
-def blocking_cpu() -> Any:
-    """A CPU device that computes on the calling thread.
-
-    JAX's own hands each call to a worker, which takes four times as long as predicting a row.
-    The setting that stops that is global, and not a library's to change.
-    """
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    return client.devices()[0]
+    if wanted is None and present[0].platform == "cpu":
+        return present[:1]
+    return present[:wanted]
 
 
 def meshes(wanted: int | None, members: int, flops: float) -> list[Mesh]:
@@ -75,13 +65,20 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that a CPU device can use in place, with no copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple
 
 
 def bucket(count: int) -> int:
     """The next of a few sizes, at most a quarter larger, so that near sizes share compiled code."""
-    grain = max(1 << max(count.bit_length() - 3, 0), 64 if count > 16 else 16)
-    return -(-count // grain) * grain
+    if count <= 16:
+        return round_up(count, 16)
+    eighth = 2 ** count.bit_length() // 8
+    return round_up(count, max(eighth, 64))
 
 
 def portable(function: Callable[P, T]) -> Callable[P, T]:
@@ -93,3 +90,45 @@ def portable(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return call
+
+
+def is_first_host() -> bool:
+    """Whether this is the host that writes the files."""
+    return jax.process_index() == 0
+
+
+def max_over_hosts(*values: float) -> list[float]:
+    """Each value's maximum over the hosts."""
+    if jax.process_count() == 1:
+        return list(values)
+    return _gathered(np.array(values, np.float32)).max(0).tolist()
+
+
+def from_each_host(value: T) -> list[T]:
+    """Every host's value, in the hosts' order."""
+    if jax.process_count() == 1:
+        return [value]
+    return [pickle.loads(message.tobytes()) for message in _gathered(_message(value))]
+
+
+def from_first_host(value: T) -> T:
+    """The first host's value. Unlike `from_each_host`, it takes no more room on more hosts."""
+    if jax.process_count() == 1:
+        return value
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    return pickle.loads(np.asarray(broadcast_one_to_all(_message(value))).tobytes())
+
+
+def _message(value: object) -> np.ndarray:
+    """The value as words, padded to one length on all hosts."""
+    content = pickle.dumps(value)
+    words = int(_gathered(np.array(len(content) // 4 + 1, np.uint32)).max())
+    words = max(bucket(words), 2**14)  # each length is a compilation
+    return np.frombuffer(content.ljust(4 * words, b"\0"), np.uint32)
+
+
+def _gathered(array: np.ndarray) -> np.ndarray:
+    from jax.experimental.multihost_utils import process_allgather
+
+    return np.asarray(process_allgather(array))

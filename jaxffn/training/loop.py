@@ -11,17 +11,17 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxffn.network.forward import logits
-from jaxffn.network.losses import estimates
+from jaxffn.batch import Batch, Values, dense
+from jaxffn.network.forward import forward
+from jaxffn.network.heads import Outcome, head_of
+from jaxffn.network.metrics import as_cost
 from jaxffn.network.params import Params, dtype_of, init, merge
-from jaxffn.network.scores import HIGHER_IS_BETTER, Outcome, score
-from jaxffn.spec.base import Path
-from jaxffn.spec.numbers import bind
+from jaxffn.spec.fields import Path
+from jaxffn.spec.hyperparameters import bind
 from jaxffn.spec.schema import Spec
-from jaxffn.spec.settle import task_of
-from jaxffn.training.compiler import Mode, compiled
+from jaxffn.training import kernels
 from jaxffn.training.optimizers import optimizer
-from jaxffn.training.step import LossFunction, State, data_loss, init_state, train_step
+from jaxffn.training.step import LossFunction, State, data_loss, init_state, update
 
 ROUNDS_A_CALL = 1024
 
@@ -30,51 +30,45 @@ ROUNDS_A_CALL = 1024
 class Program:
     """All that compilation depends on, shapes aside."""
 
-    architecture: Spec  # with its numbers blank
-    paths: tuple[Path, ...]  # where each member's numbers go
+    architecture: Spec
+    paths: tuple[Path, ...]  # where each member's hyperparameters go in it
+    categories: tuple[int, ...]  # of each column of codes
     mesh: Mesh
-    mode: Mode
+    mode: kernels.Mode
     members: int
     validates: bool
-    optimizer: optax.GradientTransformation | None = None
-    loss: LossFunction | None = None
+    optimizer: optax.GradientTransformation | None
+    loss: LossFunction | None
 
-    def bound(self, numbers: Array, steps: Array) -> tuple[Spec, optax.GradientTransformation]:
-        spec = bind(self.architecture, {path: numbers[i] for i, path in enumerate(self.paths)})
+    def bound(self, values: Array, steps: Array) -> tuple[Spec, optax.GradientTransformation]:
+        """One member's spec and optimizer, from its hyperparameters."""
+        spec = bind(self.architecture, {path: values[i] for i, path in enumerate(self.paths)})
         return spec, self.optimizer or optimizer(spec, steps)
 
 
-class Rows(NamedTuple):
-    """Encoded rows. Batches are padded with the last one, which has no weight."""
+class Validation(NamedTuple):
+    """The rows that members are validated on."""
 
-    x: Any
-    y: Any
-    weight: Any
-
-
-class Held(NamedTuple):
-    """Validation rows."""
-
-    rows: Rows
-    order: Any  # (members, chunks, chunk) row numbers
-    weight: Any  # (members, chunks * chunk): for the monitored score, without class weights
-    scale: Any  # (units,): back to the target's units
-    positive: Any
+    rows: Values  # a Batch
+    order: Values  # (members, batches, batch size) row numbers
+    weight: Values  # (members, batches * batch size): for the score, without class weights
+    scale: Values  # (units,): back to the target's units
+    positive: Values  # the class that F1 and AUC are for
 
 
 class Clock(NamedTuple):
     """Step numbers. A round is the steps between two validations: an epoch, as a rule."""
 
-    first: Any  # the step that the block's first batch belongs to
-    start: Any
-    stop: Any
-    round: Any
-    total: Any
-    patience: Any
+    first: Values  # the step that the block's first batch belongs to
+    start: Values
+    stop: Values
+    round: Values
+    total: Values
+    patience: Values
 
 
 class Run(NamedTuple):
-    """One member's progress."""
+    """One member's progress. A checkpoint names its tensors after these fields."""
 
     state: State
     sums: Array  # the round's weighted loss and its weight, so far
@@ -85,102 +79,125 @@ class Run(NamedTuple):
     stopped: Array
 
 
+class _Carry(NamedTuple):
+    step: Array
+    line: Array  # of the log
+    run: Run
+    log: Array
+
+
 def first_run(
     spec: Spec, optimizer: optax.GradientTransformation, seed: Any, given: Params, validates: bool
 ) -> Run:
-    params, dtype = merge(init(spec, jax.random.key(seed)), given), dtype_of(spec)
-    state = init_state(spec, optimizer, params)._replace(seed=seed)
-    sums, never = jnp.zeros(2, dtype), jnp.array(jnp.inf, dtype)
-    best = params if validates else None
-    return Run(state, sums, best, never, jnp.int32(-1), jnp.int32(0), jnp.array(False))
+    key, dtype = jax.random.key(seed), dtype_of(spec)
+    params = merge(init(spec, key), given)
+    return Run(
+        state=init_state(spec, optimizer, params, key=key),
+        sums=jnp.zeros(2, dtype),
+        best=params if validates else None,
+        best_score=jnp.array(jnp.inf, dtype),
+        best_round=jnp.int32(-1),
+        rounds=jnp.int32(0),
+        stopped=jnp.array(False),
+    )
 
 
-def start(program: Program, numbers: Array, seed: Array, given: Params) -> Run:
-    return first_run(*program.bound(numbers, jnp.int32(1)), seed, given, program.validates)
+def start(program: Program, hyperparameters: Array, seed: Array, given: Params) -> Run:
+    spec, transformation = program.bound(hyperparameters, jnp.int32(1))
+    return first_run(spec, transformation, seed, given, program.validates)
 
 
 def advance(
     program: Program,
     run: Run,
-    numbers: Array,
-    rows: Rows,
+    hyperparameters: Array,
+    rows: Batch,
     order: Array,
-    held: Held | None,
+    validation: Validation | None,
     clock: Clock,
 ) -> tuple[Run, Array]:
     """Train one member, and log (loss, validation loss, score) for each round that ends."""
-    spec, transformation = program.bound(numbers, clock.total)
+    spec, transformation = program.bound(hyperparameters, clock.total)
 
     def step(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, sums = carry
-        batch = lax.dynamic_index_in_dim(
+        chosen = lax.dynamic_index_in_dim(
             order, number - clock.first, keepdims=False, allow_negative_indices=False
         )
-        x, y, weight = _gather(program.mesh, rows, batch)
-        state, loss = train_step(spec, transformation, state, x, y, weight, program.loss)
+        x, y, weight = _gather(program, rows, chosen)
+        state, loss = update(
+            spec, transformation, state, x, y, weight, program.loss, kernels.product
+        )
         return state, sums + weight.sum() * jnp.stack([loss, jnp.ones_like(loss)])
 
     def finish_round(run: Run) -> tuple[Run, Array]:
         loss = run.sums[0] / jnp.where(run.sums[1] > 0, run.sums[1], 1)
-        held_loss = value = loss
-        if held is not None:
-            held_loss, value = _validate(program, spec, run.state.params, held)
-            run = _keep_best(run, -value if spec.train.monitor in HIGHER_IS_BETTER else value)
-        tired = run.rounds - run.best_round >= clock.patience
-        return run._replace(
+        validation_loss = score = loss
+        if validation is not None:
+            validation_loss, score = _validate(program, spec, run.state.params, validation)
+            run = _keep_best(run, as_cost(spec.train.monitor, score))
+        out_of_patience = run.rounds - run.best_round >= clock.patience
+        run = run._replace(
             sums=jnp.zeros_like(run.sums),
             rounds=run.rounds + ~run.stopped,
-            stopped=run.stopped | tired | ~jnp.isfinite(loss),
-        ), jnp.stack([loss, held_loss, value.astype(loss.dtype)])
+            stopped=run.stopped | out_of_patience | ~jnp.isfinite(loss),
+        )
+        return run, jnp.stack([loss, validation_loss, score])
 
-    def stretch(carry: tuple[Array, Array, Run, Array]) -> tuple[Array, Array, Run, Array]:
+    def next_round(carry: _Carry) -> _Carry:
+        """To the end of the round, or to where the call stops within it."""
         now, line, run, log = carry
         boundary = now + jnp.minimum(clock.round - now % clock.round, clock.total - now)
         end = jnp.minimum(boundary, clock.stop)
         state, sums = lax.fori_loop(now, end, step, (run.state, run.sums))
         run = run._replace(state=state, sums=sums)
         run, record = lax.cond(end == boundary, finish_round, lambda run: (run, log[0]), run)
-        return end, line + 1, run, lax.dynamic_update_index_in_dim(log, record, line, 0)
+        return _Carry(end, line + 1, run, lax.dynamic_update_index_in_dim(log, record, line, 0))
 
-    def going(carry: tuple[Array, Array, Run, Array]) -> Array:
-        # Members keep one clock, so that their loop is not masked step by step.
-        live = jnp.int32(~carry[2].stopped)
-        live = lax.psum(live, "members") if program.members > 1 else live
-        return (carry[0] < clock.stop) & (live > 0)
+    def going(carry: _Carry) -> Array:
+        live = jnp.int32(~carry.run.stopped)
+        if program.members > 1:  # they keep one clock, so that the loop is not masked step by step
+            live = lax.psum(live, "members")
+        return (carry.step < clock.stop) & (live > 0)
 
-    log = jnp.zeros((ROUNDS_A_CALL, 3), numbers.dtype)
-    return lax.while_loop(going, stretch, (clock.start, jnp.int32(0), run, log))[2:]
+    log = jnp.zeros((ROUNDS_A_CALL, 3), hyperparameters.dtype)
+    last = lax.while_loop(going, next_round, _Carry(clock.start, jnp.int32(0), run, log))
+    return last.run, last.log
 
 
-def _gather(mesh: Mesh, rows: Rows, batch: Array) -> Rows:
-    """Each device takes its part of a batch from its own host's rows."""
+def _gather(program: Program, rows: Batch, chosen: Array) -> tuple[Array, Array, Array]:
+    """The inputs, targets and weights of some rows. Each device takes its part of them."""
 
-    def take(rows: Rows, batch: Array) -> Rows:
+    def take(rows: Batch, chosen: Array) -> tuple[Array, Array, Array]:
         how: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-        return Rows(*(column.at[batch].get(**how) for column in rows))
+        batch = Batch(*(field.at[chosen].get(**how) for field in rows))
+        return dense(jnp, batch.numbers, batch.codes, program.categories), batch.y, batch.weight
 
-    if mesh.size == 1:
-        return take(rows, batch)
-    split = PartitionSpec("rows")
-    return jax.shard_map(take, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split)(
-        rows, batch
+    if program.mesh.size == 1:
+        return take(rows, chosen)
+    whole, split = PartitionSpec(), PartitionSpec("rows")
+    return jax.shard_map(take, mesh=program.mesh, in_specs=(whole, split), out_specs=split)(
+        rows, chosen
     )
 
 
-def _validate(program: Program, spec: Spec, params: Params, held: Held) -> tuple[Array, Array]:
-    def chunk(batch: Array) -> Rows:
-        x, y, weight = _gather(program.mesh, held.rows, batch)
-        return Rows(logits(spec, params, x), y, weight)
+def _validate(
+    program: Program, spec: Spec, params: Params, validation: Validation
+) -> tuple[Array, Array]:
+    """The loss, and the monitored score."""
 
-    sums, y, weight = (a.reshape(-1, *a.shape[2:]) for a in lax.map(chunk, held.order))
+    def of_batch(chosen: Array) -> tuple[Array, Array, Array]:
+        x, y, weight = _gather(program, validation.rows, chosen)
+        return forward(spec, params, x, None, kernels.matmul)[-1].sums, y, weight
+
+    sums, y, weight = (a.reshape(-1, *a.shape[2:]) for a in lax.map(of_batch, validation.order))
     loss = data_loss(spec, sums, y, weight, program.loss)
     if spec.train.monitor == "loss":
         return loss, loss
-    estimate = estimates(spec, sums)
-    if task_of(spec) == "regression":
-        estimate, y = estimate * held.scale[None], y * held.scale[None]
-    outcome = Outcome(task_of(spec), estimate, y, held.weight, held.positive)
-    return loss, score(spec.train.monitor, outcome).astype(loss.dtype)
+    head = head_of(spec)
+    outcome = Outcome(head.estimate(sums), y, validation.weight)
+    score = head.score(spec.train.monitor, outcome, validation.scale, validation.positive)
+    return loss, score.astype(loss.dtype)
 
 
 def _keep_best(run: Run, value: Array) -> Run:
@@ -190,13 +207,19 @@ def _keep_best(run: Run, value: Array) -> Run:
     return run._replace(best=best, best_score=best_score, best_round=best_round)
 
 
+class Compiled(NamedTuple):
+    start: Callable[..., Run]
+    advance: Callable[..., tuple[Run, Array]]
+
+
 @lru_cache(maxsize=64)
-def stacked(program: Program) -> tuple[Callable[..., Run], Callable[..., tuple[Run, Array]]]:
-    """`start` and `advance`, compiled for members that are stacked on a leading axis."""
-    held = Held(None, 0, 0, None, None) if program.validates else None  # type: ignore[arg-type]
-    return (
-        compiled(_each(program, start, (0, 0, None)), program.mesh, "once"),
-        compiled(_each(program, advance, (0, 0, None, 0, held, None)), program.mesh, program.mode),
+def compiled(program: Program) -> Compiled:
+    """`start` and `advance`, for members that are stacked on a leading axis."""
+    validation = Validation(None, 0, 0, None, None) if program.validates else None
+    axes = (0, 0, None, 0, validation, None)
+    return Compiled(
+        kernels.compiled(_each(program, start, (0, 0, 0)), program.mesh, "once"),
+        kernels.compiled(_each(program, advance, axes), program.mesh, program.mode),
     )
 
 

@@ -1,6 +1,8 @@
 """From a spec to an optax transformation."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +11,20 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError
-from jaxffn.network.params import Params
+from jaxffn.network.params import Params, check_spec
+from jaxffn.spec.hyperparameters import is_on
 from jaxffn.spec.layers import Embedding
-from jaxffn.spec.numbers import is_on
 from jaxffn.spec.optimizers import Schedule
 from jaxffn.spec.schema import Spec
 
 
 def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTransformation:
-    """The spec's optimizer, with its schedule and clipping. A decay needs the run's `steps`."""
+    """The spec's optimizer, with its schedule and clipping. It leaves frozen layers as they are.
+
+    Args:
+        steps: The length of the run, which a decay needs. `train.steps` if left out.
+    """
+    check_spec(spec)
     train = spec.train
     settings = dict(train.optimizer)
     name = settings.pop("name")
@@ -33,21 +40,64 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
         settings["learning_rate"] = lambda step: peak * _share(train.schedule, step, steps)
     core = getattr(optax, name)(**settings)
     if name == "lbfgs":
-        return optax.chain(core, optax.stateless(_unless_converged))
-    if spec.embedding:
+        core = optax.chain(core, _resting_at_a_minimum())
+    elif spec.embedding:
         core = optax.chain(core, optax.stateless(partial(_with_factors, spec.embedding)))
-    return optax.chain(_clip(train.clip_norm), core) if is_on(train.clip_norm) else core
+    if is_on(train.clip_norm):
+        core = optax.chain(_clip(train.clip_norm), core)
+    return freezing(spec, core)
 
 
-def _unless_converged(updates: Params, _: Params | None) -> Params:
-    """At a minimum L-BFGS divides by a curvature that underflows, and should stay where it is."""
-    finite = jnp.isfinite(optax.tree.norm(updates))
-    return jax.tree.map(lambda update: jnp.where(finite, update, 0), updates)
+def freezing(spec: Spec, core: optax.GradientTransformation) -> optax.GradientTransformation:
+    """`core`, with the same state, but blind to frozen layers and unable to decay them."""
+    core = optax.with_extra_args_support(core)
+    if not any(layer.frozen for layer in spec.layers):
+        return core
+    zeroed = partial(on_frozen, spec, jnp.zeros_like)
+
+    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        updates, state = core.update(zeroed(grads), state, params, **extra)
+        return zeroed(updates), state
+
+    return optax.GradientTransformationExtraArgs(core.init, update)
 
 
-def _with_factors(stage: Embedding, updates: Params, _: Params | None) -> Params:
+def on_frozen(spec: Spec, change: Callable[[Array], Array], tree: Any) -> Any:
+    """The tree, with each array of its frozen layers changed."""
+
+    def in_params(params: Params) -> Params:
+        layers = [
+            jax.tree.map(change, p) if layer.frozen else p
+            for layer, p in zip(spec.layers, params["layers"], strict=True)
+        ]
+        return params | {"layers": layers}
+
+    return _map_params(in_params, tree)
+
+
+def _map_params(change: Callable[[Params], Params], tree: Any) -> Any:
+    """Change params, or the params within a tree such as a Model."""
+    return jax.tree.map(change, tree, is_leaf=lambda node: isinstance(node, dict))
+
+
+def _resting_at_a_minimum() -> optax.GradientTransformation:
+    """There L-BFGS divides by a curvature that underflows. A NaN gradient is not hidden so."""
+
+    def update(updates: Any, state: Any, params: Any = None, *, grad: Any, **_: Any) -> Any:
+        instead = jnp.where(jnp.isfinite(optax.tree.norm(grad)), 0, jnp.nan)
+        usable = jnp.isfinite(optax.tree.norm(updates))
+        return jax.tree.map(lambda one: jnp.where(usable, one, instead), updates), state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)
+
+
+def _with_factors(stage: Embedding, updates: Any, _: Any) -> Any:
     factors = {"weights": stage.learning_rate_factor, "scale": stage.scale_learning_rate_factor}
-    return updates | {"embedding": jax.tree.map(jnp.multiply, updates["embedding"], factors)}
+
+    def scaled(params: Params) -> Params:
+        return params | {"embedding": jax.tree.map(jnp.multiply, params["embedding"], factors)}
+
+    return _map_params(scaled, updates)
 
 
 def _clip(norm: float) -> optax.GradientTransformation:

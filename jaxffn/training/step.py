@@ -10,18 +10,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError
-from jaxffn.network.forward import forward
-from jaxffn.network.losses import estimates, mean_loss, penalty, weighted_mean
-from jaxffn.network.params import Params, init
+from jaxffn.network.forward import Product, forward, matmul
+from jaxffn.network.heads import head_of, weighted_mean, with_class_weights
+from jaxffn.network.params import Params, check_key, check_layers, check_spec, init, penalty
 from jaxffn.spec.schema import Spec
-from jaxffn.training.product import product
+from jaxffn.training.optimizers import freezing, on_frozen
 
 LossFunction: TypeAlias = Callable[[Array, Array], Array]
 """From a batch's logits and targets to a loss for each row, as optax's losses go."""
 
 
 class State(NamedTuple):
-    """Everything that one step hands to the next."""
+    """Everything that one step hands to the next. Dropout depends on `seed` and `step` alone."""
 
     params: Params
     optimizer_state: optax.OptState
@@ -30,11 +30,25 @@ class State(NamedTuple):
 
 
 def init_state(
-    spec: Spec, optimizer: optax.GradientTransformation, params: Params | None = None
+    spec: Spec,
+    optimizer: optax.GradientTransformation,
+    params: Params | None = None,
+    *,
+    key: Array | None = None,
 ) -> State:
-    """The state before the first step. Without `params`, they are drawn from the spec's seed."""
-    seed = jnp.uint32(spec.train.seed)
-    params = init(spec, jax.random.key(seed)) if params is None else params
+    """The state before the first step.
+
+    Args:
+        optimizer: From `ffn.optimizer`, or any optax transformation.
+        params: Where to start; drawn from the key if left out.
+        key: Decides the first params and the dropout masks, and may be mapped by `vmap`.
+            `jax.random.key(spec.train.seed)` if left out.
+    """
+    check_spec(spec)
+    key = jax.random.key(jnp.uint32(spec.train.seed)) if key is None else key
+    check_key(key)
+    params = init(spec, key) if params is None else params
+    seed = jax.random.key_data(key)[-1]
     return State(params, optimizer.init(params), jnp.uint32(0), seed)
 
 
@@ -47,22 +61,48 @@ def train_step(
     sample_weight: ArrayLike | None = None,
     loss: LossFunction | None = None,
 ) -> tuple[State, Array]:
-    """One update on one batch, and the batch's loss before it."""
+    """One update on one batch, as `fit` takes it: the new state, and the loss before it.
+
+    Under `shard_map`, rows that are split over devices which share the params count as one batch.
+
+    Args:
+        x: Encoded rows, (rows, inputs).
+        y: A class number for each row (rows,), or a value for each output (rows, units).
+        sample_weight: (rows,). The spec's class weights multiply it.
+        loss: Replaces the spec's. From logits and `y` to a loss for each row.
+    """
+    check_layers(spec, state.params)
+    outputs = (*jnp.asarray(x).shape[:-1], state.params["layers"][-1]["weights"].shape[-1])
+    weight = with_class_weights(spec, y, sample_weight, outputs)
+    return update(spec, optimizer, state, x, y, weight, loss)
+
+
+def update(
+    spec: Spec,
+    optimizer: optax.GradientTransformation,
+    state: State,
+    x: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike | None,
+    loss: LossFunction | None,
+    product: Product = matmul,
+) -> tuple[State, Array]:
+    """`train_step`, for rows whose weights include their classes'."""
     for i, layer in enumerate(spec.hidden):
         if layer.activation.name == "step":
             raise SpecError(f"hidden.{i}.activation: step has no gradient. Train with sigmoid.")
     key = jax.random.wrap_key_data(jnp.stack([state.seed, state.step]), impl="threefry2x32")
 
     def objective(params: Params) -> Array:
-        params = _on_frozen(spec, jax.lax.stop_gradient, params)
+        params = on_frozen(spec, jax.lax.stop_gradient, params)
         sums = forward(spec, params, x, key, product)[-1].sums
-        return data_loss(spec, sums, y, sample_weight, loss) + penalty(spec, params)
+        mean = data_loss(spec, sums, y, weight, loss)
+        return _over_devices(mean, weight, params) + penalty(spec, params)
 
     value, grads = jax.value_and_grad(objective)(state.params)
-    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+    updates, optimizer_state = freezing(spec, optimizer).update(
         grads, state.optimizer_state, state.params, value=value, grad=grads, value_fn=objective
     )
-    updates = _on_frozen(spec, jnp.zeros_like, updates)  # weight decay needs no gradient
     params = optax.apply_updates(state.params, updates)
     return State(params, optimizer_state, state.step + 1, state.seed), value
 
@@ -72,7 +112,8 @@ def data_loss(
 ) -> Array:
     """The weighted mean of the spec's loss or the user's own, without penalties."""
     if loss is None:
-        return mean_loss(spec, estimates(spec, sums), y, weight)
+        head = head_of(spec)
+        return head.loss(head.estimate(sums), y, weight)
     losses = loss(sums, jnp.asarray(y))
     if losses.shape not in (sums.shape, sums.shape[:-1]):
         raise SpecError(
@@ -82,9 +123,14 @@ def data_loss(
     return weighted_mean(losses.mean(-1) if losses.shape == sums.shape else losses, weight)
 
 
-def _on_frozen(spec: Spec, change: Callable[[Array], Array], params: Params) -> Params:
-    layers = [
-        jax.tree.map(change, p) if layer.frozen else p
-        for layer, p in zip(spec.layers, params["layers"], strict=True)
-    ]
-    return params | {"layers": layers}
+def _over_devices(mean: Array, weight: ArrayLike | None, params: Params) -> Array:
+    """The mean over all the rows, where `shard_map` has split them but not the params."""
+    weights = params["layers"][0]["weights"]
+    axes = tuple(jax.typeof(mean).mat.varying - jax.typeof(weights).mat.varying)
+    if not axes:
+        return mean
+    if weight is None:
+        return jax.lax.pmean(mean, axes)
+    own = jnp.sum(jnp.asarray(weight, mean.dtype))
+    total = jax.lax.psum(own, axes)
+    return jax.lax.psum(mean * own, axes) / jnp.where(total == 0, 1, total)

@@ -1,6 +1,7 @@
 """The container of models and checkpoints: one safetensors file with a JSON description."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ import safetensors.numpy
 from jaxffn import files
 from jaxffn.errors import ModelFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 32_000_000
 
 
@@ -48,19 +49,22 @@ def write(
         with files.writing(path) as file:
             file.write(content)
     except OSError as error:
-        reason = error.strerror or error
-        raise ModelFileError(f"Cannot write {files.public(path)}: {reason}.") from error
+        raise ModelFileError(str(error)) from error
 
 
-def read(path: files.Location, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(path: files.Location, *kinds: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The description and the arrays of a file of one of these kinds."""
+    if not isinstance(path, str | os.PathLike):
+        raise ModelFileError(f"Expected the path of a {kinds[0]}, not a {type(path).__name__}.")
     name = files.public(path)
-    foreign = ModelFileError(f"{name} is not a jaxffn {kind}.")
+    foreign = ModelFileError(f"{name} is not a jaxffn {kinds[0]}.")
     try:
         with files.reading(path) as file:
             start = file.read(9)
             if len(start) == 9 and start[8:] != b"{":
                 raise foreign
-            if (size := int.from_bytes(start[:8], "little")) > MAX_HEADER_BYTES:
+            size = int.from_bytes(start[:8], "little")
+            if size > MAX_HEADER_BYTES:
                 raise ModelFileError(f"{name}: the header is over {MAX_HEADER_BYTES:,} bytes long.")
             with damage(name):
                 head = start + file.read(max(size - 1, 0))
@@ -68,20 +72,29 @@ def read(path: files.Location, kind: str) -> tuple[dict[str, Any], dict[str, np.
                 description = json.loads(text) if text else None
                 if description is None:
                     raise foreign
-                _check_version(name, kind, description)
+                _check_version(name, kinds, description)
+                _migrate(description)
                 return description, safetensors.numpy.load(head + file.read())
     except OSError as error:
         raise ModelFileError(f"Cannot read {name}: {error.strerror or 'no such file'}.") from None
 
 
-def _check_version(name: str, kind: str, description: dict[str, Any]) -> None:
+def _check_version(name: str, kinds: tuple[str, ...], description: dict[str, Any]) -> None:
     if description["format_version"] > FORMAT_VERSION:
         raise ModelFileError(
             f"{name} has format version {description['format_version']}, which is newer than "
             f"the {FORMAT_VERSION} that this jaxffn reads. Upgrade jaxffn."
         )
-    if description["kind"] != kind:
-        raise ModelFileError(f"{name} is a jaxffn {description['kind']}, not a {kind}.")
+    if description["kind"] not in kinds:
+        raise ModelFileError(f"{name} is a jaxffn {description['kind']}, not a {kinds[0]}.")
+
+
+def _migrate(description: dict[str, Any]) -> None:
+    """Format 1 allowed `nesterov` without a momentum, where it did nothing."""
+    for key in ("spec", "spec_as_written"):
+        optimizer = description.get(key, {}).get("train", {}).get("optimizer", {})
+        if optimizer.get("nesterov") and not optimizer.get("momentum"):
+            optimizer["nesterov"] = False
 
 
 @contextmanager

@@ -1,42 +1,45 @@
 """`fit`: from a spec and rows to a Model."""
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
+import jax
 import optax
+from numpy.typing import ArrayLike
 
 from jaxffn import files
-from jaxffn.data.chunks import is_streamed
-from jaxffn.data.examples import load_examples
 from jaxffn.errors import SpecError
-from jaxffn.network.params import Params, checked
-from jaxffn.spec.loader import SpecSource, load_spec
-from jaxffn.training import hosts
-from jaxffn.training.driver import drive
-from jaxffn.training.lanes import Custom, Lane, Progress, arrange
-from jaxffn.training.members import Member
+from jaxffn.network.params import Params, checked, shapes, unstack
+from jaxffn.spec.data import ENCODING_FIELDS
+from jaxffn.spec.loader import SpecSource, load_spec, override, own_activations
+from jaxffn.spec.schema import Spec, Task
+from jaxffn.tables.sources import Rows, Source
+from jaxffn.training.batches import Member
+from jaxffn.training.devices import max_over_hosts
+from jaxffn.training.driver import Custom, Progress, train
 from jaxffn.training.step import LossFunction
-from jaxffn.workflows.checkpoints import Checkpoint
-from jaxffn.workflows.history import columns_of, rows_of
-from jaxffn.workflows.identities import check_hosts_agree
-from jaxffn.workflows.model import Model
-from jaxffn.workflows.problem import prepare, with_source, with_task
-from jaxffn.workflows.roster import assemble, members_of
-from jaxffn.workflows.streaming import streamed_problem
+from jaxffn.workflows.checkpoints import Checkpoint, Identity, SavedRun
+from jaxffn.workflows.dividing import divide, open_examples
+from jaxffn.workflows.members import assemble, history_of, members_of
+from jaxffn.workflows.model import Model, check_model
+from jaxffn.workflows.model_files import read_start
+from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, with_source
 
 Record: TypeAlias = dict[str, float]
+"""A row of the history."""
 
 
 def fit(
     spec: SpecSource,
-    x: Any = None,
-    y: Any = None,
+    x: Rows | None = None,
+    y: Rows | None = None,
     *,
-    sample_weight: Any = None,
-    validation: Any = None,
-    params: Params | None = None,
+    sample_weight: ArrayLike | None = None,
+    validation: Rows | None = None,
+    start: Model | files.Location | None = None,
+    params: Params | Mapping[str, Any] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     loss: LossFunction | None = None,
     callback: Callable[[Record], object] | None = None,
@@ -44,70 +47,168 @@ def fit(
     devices: int | None = None,
     checkpoint: files.Location | Checkpoint | None = None,
 ) -> Model:
-    """Train on `x` and `y`, on a table `x` that holds the target, or on the spec's own data.
+    """Train a network.
 
     Args:
+        spec: A Spec, a file, a shipped spec's name or a mapping.
+        x: A table that holds the target, inputs (rows, columns) beside `y`, or an iterable of
+            batches. The spec's own data if None.
+        y: Labels or amounts, (rows,) or (rows, targets).
+        sample_weight: (rows,).
         validation: Your own validation rows: a table, `(x, y)` or `(x, y, sample_weight)`.
-        params: Where to start, in place of random weights.
+        start: A model or its file to go on from, with its encoding and classes. Or a checkpoint,
+            for its weights alone.
+        params: Weights to start from, for a spec that fits no encoding.
         optimizer: Replaces the spec's optimizer, schedule and clipping.
         loss: From a batch's logits and encoded targets to a loss for each row.
         callback: Gets each row of the history as it is made. Returning True ends training.
         progress: Gets the share done and the latest row, a few times a second.
         devices: How many devices to use; chosen from the size of the job if None.
         checkpoint: A file to save the run in as it goes, and to continue from if it exists.
+
+    >>> model = ffn.fit({"data": {"target": "price"}, "hidden": [64, 64]}, "houses.csv")
     """
     if isinstance(optimizer, str | dict) or isinstance(loss, str | dict):
         raise SpecError("`optimizer` and `loss` take functions. Put a name in the spec instead.")
-    if optimizer is not None and not hasattr(optimizer, "update"):
-        raise SpecError("`optimizer` takes an optax transformation, such as optax.adam(1e-3).")
-    spec = with_source(load_spec(spec), x)
+    if start is not None and params is not None:
+        raise SpecError("`start` brings its own params. Pass one or the other.")
+    if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+        checkpoint = Checkpoint(checkpoint)
+    job = Job(
+        validation, start, params, Custom(optimizer, loss), callback, progress, devices, checkpoint
+    )
+    return run(with_source(load_spec(spec), x), Source(x, y, sample_weight), job)
+
+
+class Job(NamedTuple):
+    """The arguments of `fit`, and one of the command line's."""
+
+    validation: Any = None
+    start: Any = None
+    params: Any = None
+    custom: Custom = Custom()
+    callback: Callable[[Record], object] | None = None
+    progress: Callable[[float, Record], object] | None = None
+    devices: int | None = None
+    checkpoint: Checkpoint | None = None
+    spec_for: Callable[[Task], Spec] | None = None
+    """Gives the spec to train once the rows have shown their task. It must read them alike."""
+
+
+def run(spec: Spec, source: Source, job: Job) -> Model:
+    """Read, divide, settle, encode, train and assemble."""
+    start = job.start
+    if isinstance(start, str | os.PathLike):
+        start = read_start(start, own_activations(spec))
+    elif start is not None:
+        check_model(start)
+    kept = start.encoding if isinstance(start, Model) else None
+    spec = _going_on_from(spec, start) if isinstance(start, Model) else spec
+    saved = SavedRun(job.checkpoint)
     with ExitStack() as stack:
-        if checkpoint is not None:
-            if not isinstance(checkpoint, Checkpoint):
-                checkpoint = Checkpoint(checkpoint)
-            checkpoint.check()
-        if is_streamed(spec, x):
-            problem = stack.enter_context(streamed_problem(spec, x, y, sample_weight, validation))
-        else:
-            examples = load_examples(spec, x, y, sample_weight)
-            rows = np.arange(len(examples))
-            problem = prepare(with_task(spec, examples), examples, rows, validation)
-            del examples
-        custom = Custom(None if params is None else checked(problem.spec, params), optimizer, loss)
-        check_hosts_agree(problem, custom)
-        members = members_of(problem)
-        runs = [Progress() for _ in members]
-        if checkpoint:
-            runs = checkpoint.restore(problem, members, custom) or runs
-        lanes = arrange(members, runs, custom, devices)
-        strides = stack.enter_context(closing(drive(lanes, one_round=callback is not None)))
-        if checkpoint:
-            saving = checkpoint.saving(strides, problem, custom, runs)
-            strides = stack.enter_context(closing(saving))
-        _watch(strides, members, runs, callback, progress)
-        return assemble(problem, members, runs, custom)
+        examples = stack.enter_context(open_examples(saved.reading(spec), source, kept))
+        if job.spec_for:
+            spec = job.spec_for(spec.task or examples.task(spec))
+        validation = own_validation(spec, job.validation)
+        division = divide(saved.reading(spec), examples, validation is not None)
+        fitted = kept or saved.encoding(division)
+        spec, encoding = settle(division.spec, division.training, examples.chunks.formats, fitted)
+        problem = prepare(stack, division, spec, encoding, validation)
+        del examples, division  # The encoded rows are all that training needs.
+
+        _check_optimizer(spec, job.custom.optimizer)
+        members = members_of(problem, _starts(problem, start, job.params))
+        identity = Identity(problem, members, job.custom, given=bool(start or job.params))
+        identity.check_hosts_agree()
+        runs = saved.restore(identity) or [Progress() for _ in members]
+        calls = train(members, runs, job.custom, job.devices, one_round=job.callback is not None)
+        calls = stack.enter_context(closing(calls))
+        if job.checkpoint:
+            calls = stack.enter_context(closing(saved.saving(calls, identity, runs)))
+        _watch(calls, members, runs, job)
+        return assemble(problem, members, runs, job.custom)
+
+
+def _going_on_from(spec: Spec, model: Model) -> Spec:
+    """The spec with all that the model's encoding was made by."""
+    task, data = model.encoding.targets.task, model.spec.data
+    if spec.task not in (None, task):
+        raise SpecError(f"The spec is for {spec.task}, but the model to start from is for {task}.")
+    changes: dict[str, Any] = {
+        "task": task,
+        "output.units": spec.widths[-1] or model.spec.sizes[-1],
+    }
+    if spec.output.activation is None:
+        changes["output.activation"] = model.spec.output.activation
+    if data and not spec.data:
+        changes["data"] = data.model_copy(update={"source": None, "test": 0.0, "skip_footer": 0})
+    elif data:
+        changes |= {f"data.{key}": getattr(data, key) for key in (*ENCODING_FIELDS, "formats")}
+    elif spec.data:
+        changes |= {"data.scale": "none", "data.target_scale": "none"}
+    return override(spec, changes)
+
+
+def _starts(problem: Problem, start: Model | list[Params] | None, params: Any) -> list[Params]:
+    """The params that members start from, in turn; none if they are drawn."""
+    starts = start or []
+    if isinstance(starts, Model):
+        stacked = [unstack(starts.params, i) for i in range(starts.members or 0)]
+        starts = stacked or [starts.params]
+    if len(starts) > 1 and not problem.spec.train.ensemble and problem.spec.train.restarts == 1:
+        raise SpecError(
+            "`start` is an ensemble, but the spec trains one network. Set train.ensemble, or "
+            "start from ffn.member(model, 0)."
+        )
+    if params is not None and problem.encoding.is_fitted:
+        raise SpecError(
+            "`params` would meet an encoding that is fitted afresh, and so lose their meaning. To "
+            "go on from a model, pass start=model. For weights that are meant for these rows' "
+            "encoding, pass start=ffn.build(spec, params, rows=table)."
+        )
+    return [checked(problem.spec, one) for one in (starts if params is None else [params])]
+
+
+def _check_optimizer(spec: Spec, optimizer: optax.GradientTransformation | None) -> None:
+    if optimizer is None:
+        return
+    if not hasattr(optimizer, "update"):
+        raise SpecError("`optimizer` takes an optax transformation, such as optax.adam(1e-3).")
+
+    def first_update(params: Params) -> Any:
+        extra = {"value": 0.0, "grad": params, "value_fn": optax.tree.norm}
+        update = optax.with_extra_args_support(optimizer).update
+        return optax.apply_updates(
+            params, update(params, optimizer.init(params), params, **extra)[0]
+        )
+
+    try:
+        jax.eval_shape(first_update, shapes(spec))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise SpecError(
+            f"This optimizer cannot update plain params ({error}). One that needs its own kind, "
+            "as optax.lookahead does, needs a training loop of your own."
+        ) from error
 
 
 def _watch(
-    strides: Iterator[Lane],
-    members: Sequence[Member],
-    runs: Sequence[Progress],
-    callback: Callable[[Record], object] | None,
-    progress: Callable[[float, Record], object] | None,
+    calls: Iterator[None], members: Sequence[Member], runs: Sequence[Progress], job: Job
 ) -> None:
-    """Run the strides to their end, telling the user's functions of each."""
-    told = [len(run.records) for run in runs]
+    """Make the calls to their end, telling the user's functions of each."""
+    told = [len(run.log) for run in runs]
     latest: Record = {}
-    for _ in strides:
-        if not (callback or progress):
+    for _ in calls:
+        if not (job.callback or job.progress):
             continue
         for i, (member, run) in enumerate(zip(members, runs, strict=True)):
-            if told[i] < len(run.records):
-                told[i] = len(run.records)
-                latest = {"member": i} if len(members) > 1 else {}
-                latest |= rows_of(columns_of(member, run.records[-1][-1:]))[0]
-                if callback and hosts.greatest(bool(callback(latest)))[0]:
-                    return
-        if progress:
-            shares = (r.done or r.step / m.plan.total for m, r in zip(members, runs, strict=True))
-            progress(sum(shares) / len(runs), latest)
+            if told[i] == len(run.log):
+                continue
+            told[i] = len(run.log)
+            latest = {"member": i} if len(members) > 1 else {}
+            latest |= {name: row[0] for name, row in history_of(member, run.log[-1][-1:]).items()}
+            if job.callback and max_over_hosts(bool(job.callback(latest)))[0]:
+                return
+        if job.progress:
+            pairs = zip(members, runs, strict=True)
+            shares = [1 if run.done else run.step / member.plan.total for member, run in pairs]
+            job.progress(sum(shares) / len(runs), latest)

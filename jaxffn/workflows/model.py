@@ -1,20 +1,23 @@
-"""A trained network, with all that it needs to answer in the user's terms."""
+"""A trained network, with all that it needs to answer in the user's terms: a pure JAX function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
-from jaxffn.data.encoding import Encoding, identity_encoding
-from jaxffn.data.values import Label
-from jaxffn.errors import SpecError
-from jaxffn.network.params import Params, checked, count, inputs_of, shapes, written
-from jaxffn.spec.loader import SpecSource, load_spec, override
-from jaxffn.spec.rules import widths
+from jaxffn.data.encoding import Encoding
+from jaxffn.errors import DataError, SpecError
+from jaxffn.network.heads import Head, estimates, head_of
+from jaxffn.network.params import Params, count, unstack
+from jaxffn.spec.loader import override
 from jaxffn.spec.schema import Spec
-from jaxffn.spec.settle import settled
+from jaxffn.tables.table import Label, numbered
+from jaxffn.text import html_table, listed, suggest
 
 
 class Snapshots(NamedTuple):
@@ -24,8 +27,24 @@ class Snapshots(NamedTuple):
     params: Params
 
 
+@dataclass(frozen=True)
+class _Static:
+    """All of a Model but its params. What only tells of its past plays no part in equality."""
+
+    spec: Spec
+    encoding: Encoding
+    member_weights: tuple[float, ...] | None
+    past: Mapping[str, Any] = field(compare=False, repr=False)
+
+
+@jax.tree_util.register_pytree_with_keys_class
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
+    """A callable pytree whose leaves are its params, so `jit`, `grad` and optax take it whole.
+
+    >>> slopes = jax.grad(lambda x: model(x).sum())(ffn.arrays(model, rows))
+    """
+
     spec: Spec
     """With every size settled."""
     params: Params
@@ -40,6 +59,25 @@ class Model:
     snapshots: Snapshots | None = None
     """What `train.snapshots` asked for; of an ensemble, its first member's."""
 
+    def __call__(self, x: Mapping[str, ArrayLike] | ArrayLike) -> Array:
+        """What `predict` gives for amounts, or `predict_proba` for classes, as a pure function.
+
+        Args:
+            x: A mapping as from `ffn.arrays`, whose arrays broadcast to one shape (...). Or,
+                where no column holds categories, one array (..., columns).
+
+        Returns:
+            Amounts in the target's units, (...) or (..., targets); or probabilities (..., classes).
+        """
+        shape, inputs = _network_inputs(self.encoding, x)
+        answer = self.head.answer(estimates(self.spec, self.params, self.member_weights, inputs))
+        answer = self.encoding.targets.unscaled(answer)
+        return answer.reshape((*shape, *answer.shape[1:]))
+
+    @property
+    def head(self) -> Head:
+        return head_of(self.spec)
+
     @property
     def classes(self) -> tuple[Label, ...] | None:
         return self.encoding.targets.classes
@@ -49,17 +87,118 @@ class Model:
         """The size of the ensemble, or None for one network."""
         return len(self.member_weights) if self.member_weights else None
 
+    @property
+    def description(self) -> str:
+        size = f"{count(self.spec):,} parameters"
+        size = f"{self.members} × {size}" if self.members else size
+        return (
+            f"{self.spec.name!r}: {self.spec.task}, {'-'.join(map(str, self.spec.sizes))}, {size}"
+        )
+
     def __repr__(self) -> str:
-        layers = "-".join(map(str, widths(self.spec)))
-        size = f"{self.members} × " * bool(self.members) + f"{count(self.spec):,} parameters"
-        return f"<Model {self.spec.name!r}: {self.spec.task}, {layers}, {size}>"
+        return f"<Model {self.description}>"
 
     def _repr_html_(self) -> str:
-        from jaxffn.spec.summary import html_summary, html_table
-
-        about = [repr(self)[1:-1]] + [f"classes: {str(self.classes)[1:-1]}"] * bool(self.classes)
+        about = [(f"Model {self.description}",)]
+        if self.classes:
+            about.append((f"classes: {', '.join(map(repr, self.classes))}",))
         scores = html_table(score_rows(self.scores), "scores") if self.scores else ""
-        return html_table([(line,) for line in about], "") + html_summary(self.spec) + scores
+        return html_table(about) + self.spec._repr_html_() + scores
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Params]], _Static]:
+        past = {"history": self.history, "scores": self.scores, "snapshots": self.snapshots}
+        static = _Static(self.spec, self.encoding, self.member_weights, past)
+        return [(jax.tree_util.GetAttrKey("params"), self.params)], static
+
+    @classmethod
+    def tree_unflatten(cls, static: _Static, children: list[Params]) -> Self:
+        (params,) = children
+        # Equal trees share compiled code, which would hand one model's past on to another.
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
+        past = {} if traced else static.past
+        return cls(
+            static.spec, params, static.encoding, member_weights=static.member_weights, **past
+        )
+
+
+def _network_inputs(encoding: Encoding, x: Any) -> tuple[tuple[int, ...], Array]:
+    """The shape of the rows, and those rows encoded as (rows, inputs)."""
+    if not isinstance(x, Mapping):
+        x = jnp.asarray(x, float)
+        names = _names_of(encoding, x.shape)
+        if encoding.is_plain and names == tuple(encoding.columns):
+            return x.shape[:-1], _encoded(encoding, x.reshape(-1, len(names)), None)
+        x = {name: x[..., i] for i, name in enumerate(names)}
+    for name in encoding.columns:
+        if name not in x:
+            raise DataError(f"x has no column {name!r}. {suggest(name, x)}")
+    try:
+        arrays = jnp.broadcast_arrays(*(jnp.asarray(x[name]) for name in encoding.columns))
+    except (TypeError, ValueError) as error:
+        raise DataError(f"x must hold arrays of numbers, as from ffn.arrays. {error}") from None
+    shape = arrays[0].shape
+    columns = {
+        name: a.ravel().astype(float) for name, a in zip(encoding.columns, arrays, strict=True)
+    }
+    raw = [number.raw(jnp, columns, in_jax=True) for number in encoding.numbers]
+    codes = [columns[one_hot.source] for one_hot in encoding.one_hots]
+    numbers = jnp.stack(raw, 1) if raw else jnp.zeros((arrays[0].size, 0))
+    return shape, _encoded(encoding, numbers, jnp.stack(codes, 1) if codes else None)
+
+
+def _names_of(encoding: Encoding, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """The columns of an array."""
+    names = tuple(encoding.columns)
+    if encoding.one_hots:
+        raise DataError(
+            f"{encoding.one_hots[0].source!r} holds categories. Pass ffn.arrays(model, rows)."
+        )
+    if encoding.array_width and not encoding.identity and shape[-1:] == (encoding.array_width,):
+        return numbered(encoding.array_width)
+    if shape[-1:] != (len(names),):
+        raise DataError(f"Expected (..., {len(names)}) for {listed(names, 10)}, but got {shape}.")
+    return names
+
+
+def _encoded(encoding: Encoding, raw: Array, codes: Array | None) -> Array:
+    if encoding.origin.any():
+        raw = raw - encoding.origin[None]
+    with jax.default_matmul_precision("highest"):
+        return encoding.expanded(jnp, encoding.scaled(jnp, raw, _ranks), codes)
+
+
+def _ranks(z: Array, knots: np.ndarray) -> Array:
+    """Interpolation as a sum of ramps, which needs no search."""
+    gaps = np.maximum(np.diff(knots), 1e-30)
+    ramps = (z[:, :, None] - knots[None, :, :-1]) / gaps[None]
+    return 2 * jnp.clip(ramps, 0, 1).mean(-1) - 1
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise SpecError(
+            f"Expected a Model (from ffn.fit, build or load), but got {type(model).__name__}."
+        )
+
+
+def member(model: Model, index: int) -> Model:
+    """One network of an ensemble, as an ordinary model. A single network is its own member 0."""
+    check_model(model)
+    if not 0 <= index < (model.members or 1):
+        raise SpecError(
+            f"There is no member {index}. The model has {model.members or 1}, numbered from 0."
+        )
+    if not model.members:
+        return model
+    own = [row for row, number in enumerate(model.history.get("member", ())) if number == index]
+    names = [name for name in model.history if name != "member" and own]
+    return Model(
+        spec=override(model.spec, {"train.ensemble": None}),
+        params=jax.device_put(unstack(model.params, index)),
+        encoding=model.encoding,
+        history={name: [model.history[name][row] for row in own] for name in names},
+        snapshots=None if index else model.snapshots,
+    )
 
 
 def score_rows(scores: Mapping[str, Mapping[str, float]]) -> list[tuple[str, ...]]:
@@ -76,50 +215,3 @@ def _figure(name: str, values: Mapping[str, float]) -> str:
         return ""
     value = round(values[name], 4) + 0.0 if name == "r2" else values[name]  # 0, not -2e-16
     return f"{value:.4f}" if 1e-3 <= abs(value) < 1e3 or not value else f"{value:.6g}"
-
-
-def build(
-    spec: SpecSource, params: Params | None = None, *, classes: Sequence[Label] | None = None
-) -> Model:
-    """A Model from weights that you already have, or from those that the spec writes out.
-
-    `classes` names the outputs, in their order; they are 0, 1, ... otherwise.
-    """
-    spec = load_spec(spec)
-    data = spec.data
-    if params is None and any(layer.weights is None for layer in spec.layers):
-        raise SpecError(
-            f"The spec {spec.name!r} does not write out all its weights. Train it first, "
-            "and use the model that training gives."
-        )
-    if data and (data.scale != "none" or data.features or data.components or data.soft_clip):
-        raise SpecError(
-            "The spec's `data` section changes the inputs, which needs an encoding fitted by "
-            "ffn.fit. Remove the section, or put your params into a trained model with "
-            "dataclasses.replace(model, params=params)."
-        )
-    spec = settled(spec if params is None else override(spec, _sizes(spec, params)))
-    params = checked(spec, _by_hand(spec) if params is None else params)
-    if spec.task == "classification" and classes is not None and list(classes) != sorted(classes):
-        raise SpecError("`classes` must be sorted. Put the output units in that order too.")
-    return Model(spec, jax.device_put(params), identity_encoding(spec, classes))
-
-
-def _sizes(spec: Spec, params: Params) -> dict[str, Any]:
-    """The sizes that the spec leaves open, read off the params."""
-    try:
-        units = np.shape(params["layers"][-1]["weights"])[-1]
-        sizes = {"inputs": inputs_of(params), "output.units": units}
-    except (LookupError, TypeError, ValueError):
-        raise SpecError('Params look like {"layers": [{"weights": W, "bias": b}, ...]}.') from None
-    known = {"inputs": spec.inputs, "output.units": spec.output.units}
-    return {key: size for key, size in sizes.items() if not known[key]}
-
-
-def _by_hand(spec: Spec) -> Params:
-    return {
-        "layers": [
-            {name: np.full(like.shape, name == "scale") for name, like in layout.items()} | own
-            for layout, own in zip(shapes(spec)["layers"], written(spec)["layers"], strict=True)
-        ]
-    }

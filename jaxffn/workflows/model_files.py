@@ -1,26 +1,44 @@
-"""A Model as one safetensors file."""
+"""A Model as one safetensors file, and its history as text."""
 
-from typing import Any
+import csv
+import io
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any
 
 import jax
 import numpy as np
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from jaxffn import files
-from jaxffn.data.encoding import encoding_from_parts, encoding_to_parts
+from jaxffn.data.encoding import Encoding, Number, OneHot, Part
+from jaxffn.data.statistics import RANKS
+from jaxffn.data.targets import Targets
 from jaxffn.errors import ModelFileError, SpecError
 from jaxffn.network.params import checked, shapes
-from jaxffn.spec.loader import Activations, load_spec
-from jaxffn.spec.settle import settled
+from jaxffn.spec.data import Kind
+from jaxffn.spec.fields import Count, Flag, Node, Positive
+from jaxffn.spec.loader import Activations, anchor_files, load_spec, relate_files, settled
+from jaxffn.spec.schema import Spec, Task
+from jaxffn.tables.table import canonical
 from jaxffn.workflows import archives
 from jaxffn.workflows.model import Model, Snapshots
 
 
 def save(model: Model, path: files.Location) -> None:
-    """Write the model whole or not at all."""
+    """Write the model as one safetensors file, whole or not at all.
+
+    Args:
+        path: A file or a URL. The spec's data files are named relative to it.
+    """
     if not isinstance(model, Model):
         raise ModelFileError("Call ffn.save(model, path), with a Model from ffn.fit or ffn.build.")
-    encoding, arrays = encoding_to_parts(model.encoding)
-    description = {
+    encoding, arrays = _encoding_to_parts(model.encoding)
+    description: dict[str, Any] = {
         "spec": model.spec.model_dump(mode="json"),  # in full, so that defaults are free to change
         "spec_as_written": model.spec.model_dump(mode="json", exclude_unset=True),
         "encoding": encoding,
@@ -29,6 +47,8 @@ def save(model: Model, path: files.Location) -> None:
         "scores": model.scores,
         "snapshots": model.snapshots.steps if model.snapshots else (),
     }
+    for key in ("spec", "spec_as_written"):
+        relate_files(description[key], os.path.dirname(files.local(path)))
     arrays = {f"encoding/{name}": array for name, array in arrays.items()}
     arrays |= {f"history/{name}": np.array(values) for name, values in model.history.items()}
     arrays |= archives.named_leaves(checked(model.spec, model.params, model.members), "params")
@@ -37,48 +57,80 @@ def save(model: Model, path: files.Location) -> None:
 
 
 def load(path: files.Location, *, activations: Activations | None = None) -> Model:
-    """Read a model. Pass the same `activations` of your own that its spec was loaded with."""
-    return unpack(files.public(path), *archives.read(path, "model"), activations)
+    """Read a model that any release has saved.
+
+    Args:
+        path: A file or a URL.
+        activations: The functions of your own that its spec was loaded with.
+    """
+    return unpack(path, *archives.read(path, "model"), activations)
+
+
+def read_start(path: files.Location, activations: Activations) -> Model | list[Any]:
+    """A model, or the latest params of each member that has begun in a checkpoint."""
+    description, arrays = archives.read(path, "model", "checkpoint")
+    if description["kind"] == "model":
+        return unpack(path, description, arrays, activations)
+    members: dict[int, Any] = {}
+    for key, array in arrays.items():
+        found = re.fullmatch(r"(\d+)/run/state/params/(?:layers/(\d+)|embedding)/(\w+)", key)
+        if found:
+            layers = [{} for _ in range(len(description["spec"]["hidden"]) + 1)]
+            params = members.setdefault(int(found[1]), {"layers": layers})
+            part = (
+                params["layers"][int(found[2])] if found[2] else params.setdefault("embedding", {})
+            )
+            part[found[3]] = array
+    return [members[number] for number in sorted(members)]
 
 
 def unpack(
-    name: str,
+    path: files.Location,
     description: dict[str, Any],
     arrays: dict[str, np.ndarray],
     activations: Activations | None = None,
 ) -> Model:
     """The model in an archive that has been read."""
+    name = files.public(path)
     with archives.damage(name):
         try:
-            spec, brief = (
-                load_spec(dict(description[key]), activations=activations)
-                for key in ("spec", "spec_as_written")
-            )
+            spec = _spec(path, description, activations)
             layout = shapes(spec)
         except SpecError as error:
-            raise ModelFileError(
-                f"{name} holds a spec that cannot be used here:\n{error}"
-            ) from None
+            problem = f"{name} holds a spec that cannot be used here:\n{error}"
+            raise ModelFileError(problem) from None
         weights = tuple(map(float, description["member_weights"] or ()))
         steps = tuple(map(int, description["snapshots"]))
-        params = archives.tree_like(layout, arrays, "params", *[len(weights)] * bool(weights))
+        members = [len(weights)] if weights else []
+        params = archives.tree_like(layout, arrays, "params", *members)
         taken = steps and archives.tree_like(layout, arrays, "snapshots", len(steps))
-        own = {key[9:]: array for key, array in arrays.items() if key.startswith("encoding/")}
+        own = {key.removeprefix("encoding/"): array for key, array in arrays.items()}
+        scores = description["scores"]
         model = Model(
-            brief if brief == spec else spec,
-            jax.device_put(checked(spec, params, len(weights))),
-            encoding_from_parts(description["encoding"], own),
-            {key: arrays[f"history/{key}"].ravel().tolist() for key in description["history"]},
-            weights or None,
-            {kind: _floats(values) for kind, values in description["scores"].items()},
-            Snapshots(steps, taken) if taken else None,
+            spec=spec,
+            params=jax.device_put(checked(spec, params, len(weights))),
+            encoding=_encoding_from_parts(description["encoding"], own),
+            history={k: arrays[f"history/{k}"].ravel().tolist() for k in description["history"]},
+            member_weights=weights or None,
+            scores={kind: {k: float(v) for k, v in scores[kind].items()} for kind in scores},
+            snapshots=Snapshots(steps, taken) if taken else None,
         )
         _check_whole(model)
     return model
 
 
-def _floats(values: dict[str, Any]) -> dict[str, float]:
-    return {name: float(value) for name, value in values.items()}
+def _spec(
+    path: files.Location, description: dict[str, Any], activations: Activations | None
+) -> Spec:
+    """As it was written, unless a default has changed since."""
+    full, brief = dict(description["spec"]), dict(description["spec_as_written"])
+    if brief.get("data") is not None:  # in format 1, it had a default
+        brief["data"].setdefault("target_scale", full["data"]["target_scale"])
+    if description["format_version"] > 1 and not files.is_url(files.local(path)):
+        for raw in (full, brief):
+            anchor_files(raw, os.path.dirname(files.local(path)))
+    spec, as_written = (load_spec(raw, activations=activations) for raw in (full, brief))
+    return as_written if as_written == spec else spec
 
 
 def _check_whole(model: Model) -> None:
@@ -92,3 +144,133 @@ def _check_whole(model: Model) -> None:
         and len(set(map(len, model.history.values()))) <= 1
     ):
         raise ValueError("its parts do not fit each other")
+
+
+class _StoredEncoding(Node):
+    columns: tuple[tuple[str, Kind], ...]
+    numbers: tuple[tuple[str, Part, Flag], ...]
+    one_hots: tuple[tuple[str, tuple[Annotated[str, Field(min_length=1)] | None, ...], Flag], ...]
+    soft_clip: Positive | None
+    components: Count | None
+    identity: Flag
+    array_width: Count | None
+    task: Task
+    target_names: tuple[str, ...]
+    classes: tuple[StrictStr | StrictBool | StrictInt | StrictFloat, ...] | None
+    flat: Flag
+
+
+def _encoding_to_parts(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    targets = encoding.targets
+    description = {
+        "columns": [[name, kind] for name, kind in encoding.pinned],
+        "numbers": [[n.source, n.part, n.flagged] for n in encoding.numbers],
+        "one_hots": [[h.source, list(h.categories), h.has_rare] for h in encoding.one_hots],
+        "soft_clip": encoding.soft_clip,
+        "components": None if encoding.basis is None else encoding.width,
+        "identity": encoding.identity,
+        "array_width": encoding.array_width,
+        "task": targets.task,
+        "target_names": list(targets.names),
+        "classes": None if targets.classes is None else list(targets.classes),
+        "flat": targets.flat,
+    }
+    arrays = {"origin": encoding.origin, "center": encoding.center, "scale": encoding.scale}
+    if targets.task == "regression":
+        arrays |= {"target_center": targets.center, "target_scale": targets.scale}
+    if encoding.mean is not None and encoding.basis is not None:
+        arrays |= {"mean": encoding.mean, "basis": encoding.basis}
+    if encoding.knots is not None:
+        arrays["knots"] = encoding.knots
+    return description, arrays
+
+
+def _encoding_from_parts(
+    description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> Encoding:
+    """Damage raises a ValueError or a KeyError."""
+
+    def array(name: str, *shape: int) -> np.ndarray:
+        values = np.asarray(arrays[name])
+        _require(values.shape == shape and values.dtype == np.float64, f"the shape of {name}")
+        _require(np.isfinite(values).all(), f"the values of {name}")
+        _require("scale" not in name or (values > 0).all(), f"the values of {name}")
+        return values
+
+    stored = _StoredEncoding.model_validate(description)
+    targets = Targets(stored.task, stored.target_names, stored.classes, flat=stored.flat)
+    if stored.task == "regression":
+        units = np.size(arrays["target_center"])
+        center, scale = array("target_center", units), array("target_scale", units)
+        targets = replace(targets, center=center, scale=scale)
+    numbers = tuple(Number(*number) for number in stored.numbers)
+    encoding = Encoding(
+        stored.columns,
+        numbers,
+        array("origin", len(numbers)),
+        array("center", len(numbers)),
+        array("scale", len(numbers)),
+        targets,
+        tuple(OneHot(*one_hot) for one_hot in stored.one_hots),
+        stored.soft_clip,
+        identity=stored.identity,
+        array_width=stored.array_width,
+    )
+    if "knots" in arrays:
+        knots = array("knots", len(numbers), len(RANKS))
+        _require((np.diff(knots) >= 0).all() and not stored.identity, "the knots")
+        encoding = replace(encoding, knots=knots)
+    if stored.components:
+        mean = array("mean", encoding.width)
+        basis = array("basis", encoding.width, stored.components)
+        encoding = replace(encoding, mean=mean, basis=basis)
+    _check_inputs(encoding)
+    _check_targets(targets)
+    return encoding
+
+
+def _check_inputs(encoding: Encoding) -> None:
+    kinds = encoding.kinds
+    _require(len(kinds) == len(encoding.pinned) and encoding.expanded_width, "the columns")
+    for number in encoding.numbers:
+        fitting = ("number", "boolean") if number.part == "value" else ("date",)
+        _require(number.part == "feature" or kinds.get(number.source) in fitting, number.name)
+    for one_hot in encoding.one_hots:
+        distinct = len({label and canonical(label) for label in one_hot.categories}) == len(
+            one_hot.categories
+        )
+        _require(distinct and kinds.get(one_hot.source) == "category", one_hot.source)
+    _require(len(encoding.columns) <= (encoding.array_width or np.inf), "the width")
+    if encoding.identity:
+        plain = encoding.numbers == tuple(map(Number, kinds)) and not encoding.soft_clip
+        _require(plain and encoding.basis is None and not encoding.one_hots, "the identity")
+
+
+def _check_targets(targets: Targets) -> None:
+    count = len(targets.classes or ())
+    _require((targets.classes is None) == (targets.task == "regression"), "the classes")
+    _require(
+        len(set(map(canonical, targets.classes or ()))) == count and targets.units, "the classes"
+    )
+    _require(
+        count >= 2 if targets.task == "classification" else targets.units == 1 or not targets.flat,
+        "the targets",
+    )
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(f"the encoding is damaged: see {what}")
+
+
+def save_history(history: Mapping[str, list[float]], path: files.Location) -> None:
+    """Write `model.history` as JSON Lines if the name ends in .jsonl, else as CSV."""
+    text, rows = io.StringIO(), zip(*history.values(), strict=True)
+    if os.fspath(path).endswith((".jsonl", ".ndjson")):
+        for row in rows:
+            finite = [value if math.isfinite(value) else None for value in row]
+            print(json.dumps(dict(zip(history, finite, strict=True))), file=text)
+    else:
+        csv.writer(text, lineterminator="\n").writerows([history, *rows])
+    with files.writing(path) as file:
+        file.write(text.getvalue().encode())

@@ -2,27 +2,32 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxffn.data.examples import Examples, load_examples
-from jaxffn.data.splits import folds as make_folds, holdout
+from jaxffn.data import roles, splits
+from jaxffn.data.statistics import TrainingRows
 from jaxffn.data.targets import fit_targets
 from jaxffn.errors import DivergenceError, SpecError, each_notice_once, log
-from jaxffn.network.scores import HIGHER_IS_BETTER
-from jaxffn.spec.base import thaw
+from jaxffn.network.metrics import as_cost
+from jaxffn.spec.data import FileFormat
+from jaxffn.spec.fields import thaw
 from jaxffn.spec.loader import SpecSource, load_spec, override
 from jaxffn.spec.schema import Range, Search, Spec
-from jaxffn.spec.settle import task_of
 from jaxffn.spec.variations import candidate
-from jaxffn.training.driver import drive
-from jaxffn.training.lanes import Custom, Progress, arrange
-from jaxffn.workflows.problem import Problem, prepare, sized, test_share, with_source, with_task
-from jaxffn.workflows.roster import assemble, members_of
-from jaxffn.workflows.scoring import answered, scores
+from jaxffn.tables.sources import Rows, Source
+from jaxffn.tables.table import Table
+from jaxffn.training.driver import Custom, Progress, train
+from jaxffn.workflows.dividing import InMemory, with_task
+from jaxffn.workflows.members import assemble, members_of
+from jaxffn.workflows.model import Model
+from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, sized, with_source
+from jaxffn.workflows.scoring import outcome_of, scores
 
 MAX_CANDIDATES = 10_000
 AT_ONCE = 64  # candidates whose states are in memory together
@@ -50,18 +55,23 @@ class Candidate:
 
 def cross_validate(
     spec: SpecSource,
-    x: Any = None,
-    y: Any = None,
+    x: Rows | None = None,
+    y: Rows | None = None,
     *,
     folds: int = 5,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     devices: int | None = None,
 ) -> dict[str, list[float]]:
-    """Each score on each fold, from a whole fit, encoding included, on the other folds."""
+    """Each score on each fold, from a whole fit, encoding included, on the other folds.
+
+    Args:
+        x, y, sample_weight, devices: As for `fit`. The rows must fit in memory.
+        folds: How many; each score is a list of that length.
+    """
     spec = load_spec(spec)
     if not 2 <= folds <= 1000:
         raise SpecError(f"folds must be from 2 to 1000, but it is {folds}.")
-    (results,) = _cross_validate(spec, [spec], (x, y, sample_weight), folds, devices, None)
+    (results,) = _cross_validate(spec, [spec], Source(x, y, sample_weight), folds, devices, None)
     if isinstance(results, DivergenceError):
         raise results
     names = dict.fromkeys(name for fold in results for name in fold)
@@ -70,23 +80,31 @@ def cross_validate(
 
 def search(
     spec: SpecSource,
-    x: Any = None,
-    y: Any = None,
+    x: Rows | None = None,
+    y: Rows | None = None,
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     devices: int | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> list[Candidate]:
-    """Cross-validate the candidates of the spec's `search` section. The best comes first."""
+    """Cross-validate the candidates of the spec's `search` section. The best comes first.
+
+    Args:
+        x, y, sample_weight, devices: As for `fit`. The rows must fit in memory.
+        progress: Gets the share that is done.
+    """
     spec = with_source(load_spec(spec), x)
-    if (plan := spec.search) is None:
+    plan = spec.search
+    if plan is None:
         raise SpecError(
             "The spec has no `search` section. Add one, such as "
             "search: {space: {train.optimizer.learning_rate: [0.001, 0.01]}}."
         )
     points = list(_points(plan, spec.train.seed))
     specs = [candidate(spec, changes) for changes in points]
-    results = _cross_validate(spec, specs, (x, y, sample_weight), plan.folds, devices, progress)
+    results = _cross_validate(
+        spec, specs, Source(x, y, sample_weight), plan.folds, devices, progress
+    )
     candidates = []
     for changes, tried, result in zip(points, specs, results, strict=True):
         if isinstance(result, DivergenceError):
@@ -95,8 +113,9 @@ def search(
         else:
             found = tuple(fold[plan.score] for fold in result if plan.score in fold)
             candidates.append(Candidate(changes, tried, found))
-    sign = -1 if plan.score in HIGHER_IS_BETTER else 1
-    return sorted(candidates, key=lambda one: sign * one.mean if one.scores else math.inf)
+    scored = [one for one in candidates if one.scores]
+    scored.sort(key=lambda one: as_cost(plan.score, one.mean))
+    return scored + [one for one in candidates if not one.scores]
 
 
 def _points(plan: Search, seed: int) -> Iterator[dict[str, Any]]:
@@ -124,76 +143,87 @@ def _draw(values: Any, random: np.random.Generator) -> Any:
     whole = isinstance(span.low, int) and isinstance(span.high, int)
     low, high, share = span.low, span.high + whole, random.random()
     value = low * (high / low) ** share if span.log else low + (high - low) * share
-    return min(math.floor(value) if whole else max(float(f"{value:.3g}"), low), span.high)
+    value = math.floor(value) if whole else float(f"{value:.3g}")
+    return min(max(value, low), span.high)
+
+
+class _Job(NamedTuple):
+    spec: Spec
+    table: Table
 
 
 def _cross_validate(
     base: Spec,
     specs: Sequence[Spec],
-    source: tuple[Any, ...],
+    source: Source,
     folds: int,
     devices: int | None,
     progress: Callable[[float], object] | None,
 ) -> list[list[dict[str, float]] | DivergenceError]:
     """Each spec's scores on each fold. `loss` is the base spec's, so that all compare."""
+    tables: dict[str, Table] = {}
+
+    def table_for(spec: Spec) -> Table:
+        """Specs that ask the same of the source share one reading of it."""
+        request = roles.examples_request(spec, roles.own_source(spec, source), None)
+        settings = request.format.model_dump(include=set(FileFormat.model_fields))
+        key = repr(vars(request) | {"format": settings})
+        if key not in tables:
+            tables[key] = roles.read_examples(spec, source)
+        return tables[key]
+
     with each_notice_once():
-        examples = {base.data: load_examples(base, *source)}
-        base = with_task(base, examples[base.data])
-        for spec in specs:
-            examples[spec.data] = examples.get(spec.data) or load_examples(spec, *source)
-        first, task, seed = next(iter(examples.values())), task_of(base), base.train.seed
-        rows, _ = holdout(first, np.arange(len(first)), test_share(base), task, seed)
-        untested = {"task": task} | ({"data.test": 0} if base.data else {})
-        jobs = [(with_task(override(s, untested), first), examples[s.data]) for s in specs]
+        table = table_for(base)
+        untested = {"data.test": 0} if base.data else {}
+        tasked = with_task(base, table)
+        jobs = [_Job(override(s, {"task": tasked.task, **untested}), table_for(s)) for s in specs]
+        rows = splits.holdout(tasked, table, np.arange(len(table)), base.test_share).train
         results: list[Any] = [[] for _ in specs]
-        for fold, (train, held) in enumerate(make_folds(first, rows, folds, task, seed)):
+        for number, fold in enumerate(splits.folds(tasked, table, rows, folds)):
             for start in range(0, len(jobs), AT_ONCE):
-                batch = jobs[start : start + AT_ONCE]
-                for i, found in enumerate(_fold(base, batch, train, held, devices), start):
+                some = jobs[start : start + AT_ONCE]
+                for i, found in enumerate(_fold(tasked, some, fold, devices), start):
                     if isinstance(results[i], list):
                         results[i] = [*results[i], found] if isinstance(found, dict) else found
                 if progress:
-                    progress((fold + (start + len(batch)) / len(jobs)) / folds)
+                    progress((number + (start + len(some)) / len(jobs)) / folds)
         return results
 
 
 def _fold(
-    base: Spec,
-    jobs: Sequence[tuple[Spec, Examples]],
-    train: np.ndarray,
-    held: np.ndarray,
-    devices: int | None,
+    base: Spec, jobs: Sequence[_Job], fold: splits.Split, devices: int | None
 ) -> Iterator[dict[str, float] | DivergenceError]:
     """Train all the specs together. Those that split and encode alike share their rows."""
     shared: dict[Any, Problem] = {}
     problems = []
-    for spec, examples in jobs:
+    for spec, table in jobs:
         parts = ("seed", "validation", "validation_rows", "class_weight", "ensemble")
         outputs = spec.output.units, spec.output.activation, spec.positive_class
         key = spec.data, spec.dtype, outputs, *(getattr(spec.train, part) for part in parts)
-        shared[key] = shared.get(key) or prepare(spec, examples, train)
+        if key not in shared:
+            validation = own_validation(spec, None)
+            division = InMemory(spec, table, fold.train, validation is not None)
+            settled = settle(spec, division.training, {})
+            shared[key] = prepare(ExitStack(), division, *settled, validation)
         problems.append(replace(shared[key], spec=sized(spec, shared[key].encoding)))
     teams = [members_of(problem) for problem in problems]
     runs = [[Progress() for _ in team] for team in teams]
-    for _ in drive(arrange(list(chain(*teams)), list(chain(*runs)), Custom(), devices)):
+    for _ in train(list(chain(*teams)), list(chain(*runs)), Custom(), devices):
         pass
-    for problem, team, run, (_, examples) in zip(problems, teams, runs, jobs, strict=True):
+    for problem, team, own, job in zip(problems, teams, runs, jobs, strict=True):
         try:
-            model = assemble(problem, team, run, Custom())
+            yield _judged(base, assemble(problem, team, own, Custom()), job.table, fold)
         except DivergenceError as error:
             yield error
-            continue
-        train_like = model.spec.train.model_copy(update={"class_weight": base.train.class_weight})
-        judge = model.spec.model_copy(update={"loss": base.loss, "train": train_like})
-        targets, (estimate, y, weight) = (
-            model.encoding.targets,
-            answered(model, examples.take(held)),
-        )
-        if targets.task == "regression" and _target_scale(model.spec) != _target_scale(base):
-            own, targets = targets, fit_targets(base, examples, train, targets.task)
-            estimate, y = (a * (own.scale / targets.scale) for a in (estimate, y))
-        yield scores(judge, targets, estimate, y, weight)
 
 
-def _target_scale(spec: Spec) -> str:
-    return spec.data.target_scale if spec.data else "none"
+def _judged(base: Spec, model: Model, table: Table, fold: splits.Split) -> dict[str, float]:
+    """A candidate's scores on the fold, by the base spec's loss, class weights and target scale."""
+    weighted = model.spec.train.model_copy(update={"class_weight": base.train.class_weight})
+    judge = model.spec.model_copy(update={"loss": base.loss, "train": weighted})
+    targets, outcome = model.encoding.targets, outcome_of(model, table.take(fold.held_out))
+    if targets.classes is None and model.spec.target_scale != base.target_scale:
+        own, targets = targets, fit_targets(base, TrainingRows(table, fold.train))
+        factor = own.scale / targets.scale
+        outcome = outcome._replace(estimate=outcome.estimate * factor, y=outcome.y * factor)
+    return scores(judge, targets, outcome)

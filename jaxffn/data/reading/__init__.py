@@ -1,1 +1,0 @@
-"""Readers for each kind of source, and the typing of what they read."""

@@ -1,0 +1,374 @@
+"""What a network's outputs mean. One head for each kind owns its loss, answer, blend and scores.
+
+A head works on *estimates* of shape (rows, units): logits for classes, and outputs for amounts.
+They may be JAX arrays, or NumPy arrays for scoring in float64.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxffn.batch import Values
+from jaxffn.errors import DataError, SpecError
+from jaxffn.network import metrics
+from jaxffn.network.forward import Product, activate, forward, matmul
+from jaxffn.network.params import Params, penalty
+from jaxffn.spec.hyperparameters import is_on
+from jaxffn.spec.losses import CrossEntropy
+from jaxffn.spec.schema import Spec
+
+
+class Outcome(NamedTuple):
+    """What a network estimated for some rows, and the truth."""
+
+    estimate: Values
+    y: Values
+    weight: Values
+
+
+@dataclass(frozen=True)
+class Head(ABC):
+    spec: Spec
+
+    def estimate(self, sums: Values) -> Values:
+        """From the last layer's sums. Classes keep them, so no activation is applied twice."""
+        return sums
+
+    @abstractmethod
+    def answer(self, estimate: Values) -> Values:
+        """A probability for each class, or amounts as the network scales them."""
+
+    @abstractmethod
+    def decide(self, estimate: Values) -> Values:
+        """A class number for each row, 0 or 1 for each label, or the amounts."""
+
+    @abstractmethod
+    def truth(self, y: Values) -> Values:
+        """The answer that would be exactly right."""
+
+    @abstractmethod
+    def blend(self, each: Values, shares: Values) -> Values:
+        """One estimate from (members, rows, units), whose answer is the members' mean."""
+
+    @abstractmethod
+    def baseline(self, mean: np.ndarray) -> np.ndarray:
+        """The estimate that ignores the inputs, from the mean of the training rows' truth."""
+
+    @abstractmethod
+    def score(self, name: str, outcome: Outcome, scale: Values, positive: Values) -> Values:
+        """One of the task's scores, or NaN if the rows leave it undefined.
+
+        Args:
+            scale: (units,), from the network's amounts to the target's units.
+            positive: Of two classes, the one that F1 and AUC are for.
+        """
+
+    def loss(self, estimate: Values, y: Values, weight: Values | None) -> Values:
+        """The weighted mean over the rows."""
+        xp = estimate.__array_namespace__()
+        targets = self._targets(xp.asarray(y), estimate.shape).astype(estimate.dtype)
+        if weight is not None:  # a NaN target would poison the gradient even at zero weight
+            weight = _weights(xp.asarray(weight), estimate.shape[:-1])
+            targets = xp.where(weight[..., None] == 0, 0, targets)
+        return weighted_mean(self._row_losses(estimate, targets), weight)
+
+    def _row_losses(self, estimate: Values, targets: Values) -> Values:
+        xp = estimate.__array_namespace__()
+        return self.spec.loss_function(xp, estimate, targets).mean(-1)
+
+    def _targets(self, y: Values, shape: tuple[int, ...]) -> Values:
+        """`y` in the outputs' shape, never by broadcasting."""
+        if y.shape == shape or (*y.shape, 1) == shape:
+            return y.reshape(shape)
+        advice = "" if self.spec.implied_task else " For class numbers, set `task` in the spec."
+        raise DataError(f"Targets of shape {y.shape} do not fit outputs of {shape}.{advice}")
+
+
+class Regression(Head):
+    """One amount for each unit."""
+
+    @property
+    def is_step(self) -> bool:
+        """A step has no gradient, so it trains as a sigmoid, which is then rounded."""
+        return self.spec.output_activation.name == "step"
+
+    def estimate(self, sums: Values) -> Values:
+        return jax.nn.sigmoid(sums) if self.is_step else activate(self.spec.output_activation, sums)
+
+    def answer(self, estimate: Values) -> Values:
+        return (estimate > 0.5).astype(estimate.dtype) if self.is_step else estimate
+
+    def decide(self, estimate: Values) -> Values:
+        return self.answer(estimate)
+
+    def truth(self, y: Values) -> Values:
+        return y
+
+    def blend(self, each: Values, shares: Values) -> Values:
+        return (each * shares[:, None, None]).sum(0)
+
+    def baseline(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def score(self, name: str, outcome: Outcome, scale: Values, positive: Values) -> Values:
+        said, y = self.answer(outcome.estimate) * scale[None], outcome.y * scale[None]
+        if name == "rmse":
+            return (metrics.mean((said - y) ** 2, outcome.weight) ** 0.5).mean()
+        if name == "mae":
+            return metrics.mean(abs(said - y), outcome.weight).mean()
+        return metrics.r2(said, y, outcome.weight).mean()
+
+
+class Multilabel(Head):
+    """Labels that are each on or off. The heads for classes differ from it only where they must."""
+
+    def log_probabilities(self, z: Values) -> Values:
+        return _log_sigmoid(z)
+
+    def answer(self, estimate: Values) -> Values:
+        if isinstance(estimate, Array):
+            return jax.nn.sigmoid(estimate)
+        return np.exp(_log_sigmoid(estimate))
+
+    def decide(self, estimate: Values) -> Values:
+        return (estimate > 0).astype(np.int32)
+
+    def truth(self, y: Values) -> Values:
+        return y > 0.5
+
+    def blend(self, each: Values, shares: Values) -> Values:
+        return _log_mean(_log_sigmoid(each), shares) - _log_mean(_log_sigmoid(-each), shares)
+
+    def baseline(self, mean: np.ndarray) -> np.ndarray:
+        share = mean[-self.spec.sizes[-1] :].clip(1e-12, 1 - 1e-12)
+        return np.log(share / (1 - share))
+
+    def score(self, name: str, outcome: Outcome, scale: Values, positive: Values) -> Values:
+        z, y, weight = outcome
+        xp, truth, chosen = z.__array_namespace__(), self.truth(y), self.truth(self.decide(z))
+        present = metrics.mean(truth, weight) > 0
+        match name:
+            case "accuracy":
+                return metrics.mean((chosen == truth).all(1, keepdims=True), weight)[0]
+            case "balanced_accuracy":
+                return metrics.recall(chosen, truth, weight).sum() / present.sum()
+            case "log_loss":
+                unsmoothed = type(self)(self.spec.model_copy(update={"loss": None}))
+                return unsmoothed.loss(z, y, weight)
+            case "brier":
+                errors = metrics.mean((self.answer(z) - truth) ** 2, weight)
+                return errors.sum() if self._has_many_classes else errors.mean()
+            case "f1":
+                values = metrics.f1(chosen, truth, weight)
+                counted = present | (metrics.mean(chosen, weight) > 0)
+                counted = counted if self._has_many_classes else xp.ones_like(counted)
+            case _:
+                values = metrics.auc(self._ranking(z), truth, weight)
+                counted = present & (metrics.mean(~truth, weight) > 0)
+        if self.spec.implied_task == "classification" and not self._has_many_classes:
+            counted = counted & (xp.arange(2) == positive)
+        average = metrics.ratio((values * counted).sum(), counted.sum())
+        return xp.where(counted.any(), average, xp.nan)
+
+    @property
+    def _has_many_classes(self) -> bool:
+        return False
+
+    def _ranking(self, z: Values) -> Values:
+        """Values in the order of each column's probabilities, even where those round to 1."""
+        return z
+
+    def _row_losses(self, estimate: Values, targets: Values) -> Values:
+        return super()._row_losses(estimate, self._smoothed(targets, 2))
+
+    def _smoothed(self, targets: Values, classes: int) -> Values:
+        loss = self.spec.loss_function
+        if isinstance(loss, CrossEntropy) and is_on(loss.label_smoothing):
+            return targets + loss.label_smoothing * (1 / classes - targets)
+        return targets
+
+    def _targets(self, y: Values, shape: tuple[int, ...]) -> Values:
+        y = super()._targets(y, shape)
+        return _if_known(y, y, (y >= 0) & (y <= 1), top=1)
+
+
+class Binary(Multilabel):
+    """Two classes from one sigmoid, whose logit is the second's."""
+
+    def log_probabilities(self, z: Values) -> Values:
+        return _log_sigmoid(self._ranking(z))
+
+    def answer(self, estimate: Values) -> Values:
+        return super().answer(self._ranking(estimate))
+
+    def decide(self, estimate: Values) -> Values:
+        return super().decide(estimate[..., 0])
+
+    def truth(self, y: Values) -> Values:
+        return y.reshape(-1, 1) == y.__array_namespace__().arange(2)[None]
+
+    def _ranking(self, z: Values) -> Values:
+        return z.__array_namespace__().concatenate([-z, z], axis=-1)
+
+
+class Softmax(Multilabel):
+    """One class of several, from a unit for each."""
+
+    def log_probabilities(self, z: Values) -> Values:
+        if isinstance(z, Array):
+            return jax.nn.log_softmax(z)
+        z = z - z.max(-1, keepdims=True)
+        return z - np.log(np.exp(z).sum(-1, keepdims=True))
+
+    def answer(self, estimate: Values) -> Values:
+        if isinstance(estimate, Array):
+            return jax.nn.softmax(estimate)
+        return np.exp(self.log_probabilities(estimate))
+
+    def decide(self, estimate: Values) -> Values:
+        return estimate.argmax(-1)
+
+    def truth(self, y: Values) -> Values:
+        return y.reshape(-1, 1) == y.__array_namespace__().arange(self.spec.sizes[-1])[None]
+
+    def blend(self, each: Values, shares: Values) -> Values:
+        return _log_mean(self.log_probabilities(each), shares)
+
+    def baseline(self, mean: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(mean, 1e-12))
+
+    @property
+    def _has_many_classes(self) -> bool:
+        return self.spec.sizes[-1] > 2
+
+    def _ranking(self, z: Values) -> Values:
+        return self.log_probabilities(z) if self._has_many_classes else z - z[:, ::-1]
+
+    def _row_losses(self, estimate: Values, targets: Values) -> Values:
+        targets = self._smoothed(targets, estimate.shape[-1])
+        return -(targets * self.log_probabilities(estimate)).sum(-1)
+
+    def _targets(self, y: Values, shape: tuple[int, ...]) -> Values:
+        *rows, classes = shape
+        if y.shape not in (tuple(rows), (*rows, 1)):
+            return super()._targets(y, shape)
+        xp, y = y.__array_namespace__(), y.reshape(*rows, 1)
+        one_hot = y == xp.arange(classes).reshape(*(1 for _ in rows), classes)
+        known = (y >= 0) & (y < classes) & (y == xp.round(y))
+        return _if_known(one_hot, y, known, top=classes - 1)
+
+
+def head_of(spec: Spec) -> Head:
+    """The one place where a task chooses how outputs are read."""
+    if spec.implied_task == "multilabel":
+        return Multilabel(spec)
+    if spec.implied_task == "classification":
+        return Softmax(spec) if spec.output_activation.name == "softmax" else Binary(spec)
+    return Regression(spec)
+
+
+def estimates(
+    spec: Spec, params: Params, shares: ArrayLike | None, x: Array, product: Product = matmul
+) -> Array:
+    """A network's estimates for rows `x`. With `shares`, the blend of stacked members'."""
+    head = head_of(spec)
+
+    def of_one(params: Params) -> Array:
+        return head.estimate(forward(spec, params, x, None, product)[-1].sums)
+
+    if shares is None:
+        return of_one(params)
+    each = jax.lax.map(of_one, params)
+    return head.blend(each, jnp.asarray(shares, each.dtype))
+
+
+def loss(
+    spec: Spec,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    key: Array | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> Array:
+    """The spec's loss as a weighted mean over the rows, plus its L1 and L2 penalties.
+
+    Args:
+        x: Encoded rows, (..., inputs).
+        y: A class number for each row (...,), or a value for each output (..., units).
+        key: Switches dropout on.
+        sample_weight: (...,). The spec's class weights multiply it.
+    """
+    head, sums = head_of(spec), forward(spec, params, x, key)[-1].sums
+    weight = with_class_weights(spec, y, sample_weight, sums.shape)
+    return head.loss(head.estimate(sums), y, weight) + penalty(spec, params)
+
+
+def with_class_weights(
+    spec: Spec, y: ArrayLike, weight: ArrayLike | None, shape: tuple[int, ...]
+) -> ArrayLike | None:
+    """Each row's weight times its class's, for outputs of this shape."""
+    if spec.train.class_weight is None:
+        return weight
+    *rows, units = shape
+    shares = head_of(spec)._targets(jnp.asarray(y), shape)
+    if units == 1:
+        shares = jnp.concatenate([1 - shares, shares], axis=-1)
+    by_class = jnp.asarray(_weight_by_class(spec, shares.shape[-1]))
+    of_class = (shares * jnp.broadcast_to(by_class, shares.shape)).sum(-1)
+    if weight is None:
+        return of_class
+    weight = _weights(jnp.asarray(weight), tuple(rows))
+    return jnp.where(weight == 0, 0, weight * of_class)
+
+
+def _weight_by_class(spec: Spec, classes: int) -> list[float]:
+    """As the data settled them, or as the spec gives them for class numbers."""
+    chosen, settled = spec.train.class_weight or {}, spec.train.weight_by_class
+    if settled and len(settled) == classes:
+        return list(settled)
+    numbers = [str(number) for number in range(classes)]
+    if isinstance(chosen, str) or not set(chosen) <= set(numbers):
+        raise SpecError(
+            "train.class_weight depends on the classes of all the rows. "
+            "Call ffn.resolve(spec, x, y) first, and use the spec that it gives."
+        )
+    return [chosen.get(number, 1.0) for number in numbers]
+
+
+def weighted_mean(values: Values, weight: Values | None) -> Values:
+    if weight is None:
+        return values.mean()
+    xp = values.__array_namespace__()
+    weight = _weights(xp.asarray(weight), values.shape).astype(values.dtype)
+    return (values * weight).sum() / xp.where(weight.sum() == 0, 1, weight.sum())
+
+
+def _weights(weight: Values, rows: tuple[int, ...]) -> Values:
+    if weight.shape != rows:
+        raise DataError(f"Expected sample weights of shape {rows}, but got {weight.shape}.")
+    return weight
+
+
+def _if_known(targets: Values, y: Values, known: Values, top: int) -> Values:
+    """A class that does not exist is an error or, where its value is traced, NaN."""
+    xp = y.__array_namespace__()
+    if not isinstance(known, jax.core.Tracer):
+        unknown = ~known & ~xp.isnan(y)
+        if unknown.any():
+            raise DataError(f"The target {y[unknown][0]} is not a class from 0 to {top}.")
+    return xp.where(known, targets, xp.nan)
+
+
+def _log_sigmoid(z: Values) -> Values:
+    return -z.__array_namespace__().logaddexp(0, -z)
+
+
+def _log_mean(log_p: Values, shares: Values) -> Values:
+    xp, top = log_p.__array_namespace__(), log_p.max(0)
+    return top + xp.log((xp.exp(log_p - top[None]) * shares[:, None, None]).sum(0))

@@ -1,0 +1,1 @@
+"""From any source of rows to one Table. Arrow stops here."""

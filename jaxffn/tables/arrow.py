@@ -1,0 +1,190 @@
+"""Between Arrow's arrays and Columns, by their buffers: Arrow's own ways would import pandas."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxffn.errors import DataError
+from jaxffn.tables.extra_rows import LABEL
+from jaxffn.tables.numerals import MARKS
+from jaxffn.tables.request import MARGIN, Request, setting, unnamed
+from jaxffn.tables.table import MICROSECONDS_A_DAY, Column, Table
+
+TIMESTAMP = pa.timestamp("us")
+_HEAD = 64  # cells that show whether a cast is worth trying: Arrow pays for each failure
+_PLAIN = re.compile(r"-?\d*[.,]?\d+(?:[eE][+-]?\d+)?", re.ASCII)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def from_numpy(values: np.ndarray, gaps: np.ndarray | None = None) -> pa.Array:
+    """A vector of numbers or booleans."""
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    valid = None if gaps is None else pa.py_buffer(np.packbits(~gaps, bitorder="little"))
+    type_ = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(type_, len(values), [valid, pa.py_buffer(data)])
+
+
+def from_texts(texts: Iterable[str]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def scalar(text: str) -> pa.Scalar:
+    return from_texts([text])[0]
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """The values of an array of a fixed width. A null's value means nothing."""
+    if pa.types.is_boolean(array.type):
+        return _bits(array, 1)
+    letter = "f" if pa.types.is_floating(array.type) else "i"
+    letter = "u" if pa.types.is_unsigned_integer(array.type) else letter
+    size = array.type.byte_width
+    data = array.buffers()[1] or b""
+    return np.frombuffer(data, f"{letter}{size}", len(array), array.offset * size)
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    byte, bit = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8, offset=byte)
+    return np.unpackbits(packed, count=bit + len(array), bitorder="little")[bit:].view(bool)
+
+
+def _with_gaps(column: Column, array: pa.Array) -> Column:
+    return column.without(~_bits(array, 0)) if array.null_count else column
+
+
+def table_of_cells(
+    name: str,
+    cells: Sequence[pa.Array],
+    header: Sequence[str],
+    selected: Mapping[str, int],
+    request: Request,
+    origin: Callable[[int], str],
+) -> Table:
+    """The selected columns of a text file or a sheet, from the text of all of them."""
+    columns = {key: column_of(cells[at], name, key, request) for key, at in selected.items()}
+    if 0 not in selected.values():
+        labels = pc.match_substring_regex(cells[0], LABEL)
+        if pc.any(labels).as_py():
+            columns[MARGIN] = _coded(pc.if_else(labels, cells[0], scalar("")))
+    return Table(name, columns, range(len(cells[0])), origin, unnamed(selected, header))
+
+
+def column_of(array: pa.Array | pa.ChunkedArray, source: str, key: str, request: Request) -> Column:
+    """Text stays untyped, unless a direct cast turns all of it into numbers or dates."""
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks() if array.num_chunks else pa.nulls(0, array.type)
+    if array.null_count == len(array):
+        return Column("text", np.full(len(array), -1, np.int32))
+    try:
+        if request.kind(key) == "text":
+            return _coded(array.cast(pa.string()))
+        return _typed(array) or _of_text(array.cast(pa.string()), key, request)
+    except pa.ArrowException:
+        raise DataError(
+            f"{source}: column {key!r} holds {array.type}, which is not numbers, text, booleans or "
+            f"dates. Convert it, or {setting('exclude', key)}."
+        ) from None
+
+
+def _typed(array: pa.Array) -> Column | None:
+    """A column whose type says what it holds; None for text."""
+    type_, types = array.type, pa.types
+    if types.is_dictionary(type_):
+        values = _typed(array.dictionary) if len(array.dictionary) else None
+        labels = (values or _coded(array.dictionary.cast(pa.string()))).as_category()
+        codes = to_numpy(array.indices).astype(np.int32)
+        codes = _with_gaps(Column("category", codes), array).values
+        return Column("category", np.append(labels.values, -1)[codes], labels.labels)
+    if types.is_timestamp(type_) or types.is_date(type_):
+        days = to_numpy(array.cast(TIMESTAMP, safe=False)) / MICROSECONDS_A_DAY
+        return _with_gaps(Column("date", days), array)
+    if types.is_duration(type_):
+        per_second = np.timedelta64(1, "s") / np.timedelta64(1, type_.unit)
+        return _with_gaps(Column("number", to_numpy(array) / per_second), array)
+    if types.is_boolean(type_):
+        return _with_gaps(Column("boolean", to_numpy(array)), array)
+    if types.is_floating(type_):
+        return _with_gaps(Column("number", to_numpy(array)), array)
+    integers = _cast(array, pa.int64()) if types.is_integer(type_) else None
+    # Decimals go by way of text, which keeps long integers exact and rounds fractions right.
+    return None if integers is None else _with_gaps(Column("number", to_numpy(integers)), array)
+
+
+def _coded(text: pa.Array) -> Column:
+    encoded = text.dictionary_encode()
+    column = Column("text", to_numpy(encoded.indices), encoded.dictionary.to_pylist())
+    return _with_gaps(column, encoded)
+
+
+def _of_text(text: pa.Array, key: str, request: Request) -> Column:
+    kind, format = request.kind(key), request.format
+    marks = MARKS.union(map(str.strip, format.missing))
+    head = [cell for cell in text[:_HEAD].to_pylist() if cell and cell.strip() not in marks]
+    cells = [cell.strip() for cell in head]
+    cast: Callable[[pa.Array], pa.Array | None] | None = None
+    if kind in (None, "number") and all(map(_PLAIN.fullmatch, cells)):
+        mark = "," if any("," in cell for cell in cells) else "."
+        if key != request.classes or all(map(str.isdigit, cells)):
+            cast = _number_cast(
+                mark if mark == (format.decimal_mark or mark) else None, key, request
+            )
+    elif kind in (None, "date") and all(map(_ISO.match, cells)):
+        cast = None if (format.date_format or "").startswith("%Y-%d") else _dates
+    if cast is None or not cells:
+        return _coded(text)
+    values = cast(text) if head == cells and len(head) == len(text[:_HEAD].drop_null()) else None
+    if values is None:  # perhaps for spaces or marks of missing values
+        trimmed = pc.utf8_trim_whitespace(text)
+        blank = pc.is_in(trimmed, value_set=from_texts(marks))
+        values = cast(pc.if_else(blank, pa.nulls(1, pa.string())[0], trimmed))
+    column = None if values is None else _typed(values)
+    if column is None:
+        return _coded(text)
+    if values.type == pa.float64() and not any(mark in cell for cell in cells):
+        cells += map(str.strip, text.filter(pc.match_substring(text, mark))[:_HEAD].to_pylist())
+    return replace(column, written=[cell for cell in cells if cell not in marks])
+
+
+def _number_cast(
+    mark: str | None, key: str, request: Request
+) -> Callable[[pa.Array], pa.Array | None]:
+    """Whole numbers, or else floats with this decimal mark, if there is one."""
+
+    def cast(text: pa.Array) -> pa.Array | None:
+        integers = _cast(text, pa.int64())
+        if integers is not None:  # it would take 007 and 0x1F too
+            padded = pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, scalar("0")))
+            return None if pc.any(padded).as_py() else integers
+        if mark is None or key == request.classes:
+            return None
+        if mark == ",":
+            text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+        floats = _cast(text, pa.float64())
+        marked = floats is not None and any(
+            pc.any(pc.match_substring(part, ".")).as_py() for part in (text[:_HEAD], text)
+        )
+        return floats if marked else None
+
+    return cast
+
+
+def _dates(text: pa.Array) -> pa.Array | None:
+    dates = _cast(text, TIMESTAMP)
+    return _cast(text, pa.timestamp("us", "UTC")) if dates is None else dates
+
+
+def _cast(array: pa.Array, type_: pa.DataType) -> pa.Array | None:
+    with suppress(pa.ArrowInvalid):
+        array[:_HEAD].cast(type_)
+        return array.cast(type_)
+    return None

@@ -1,0 +1,214 @@
+"""Members, their rows, and which of those each step sees: that follows from the seed alone."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxffn.batch import Batch, Values
+from jaxffn.errors import SpecError
+from jaxffn.network.params import Params, count
+from jaxffn.spec.schema import Spec
+from jaxffn.training.devices import aligned_zeros, bucket, place, portable, round_up
+from jaxffn.training.loop import Validation
+
+BLOCK_ROWS = 2**17
+BLOCK_BYTES = 2**23  # of a streamed block's inputs
+STRIPES = 256  # a streamed block mixes this many runs of rows, from all over the data
+
+
+class Stream(Protocol):
+    """Training rows that are not in memory."""
+
+    counts: tuple[int, ...]
+    """How many each host has."""
+
+    def read(self, starts: np.ndarray, stops: np.ndarray) -> Batch:
+        """These ranges of this host's rows, one after another."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Encoded rows that members share."""
+
+    rows: Batch
+    """With a stream, the validation rows alone. The last row has no weight, and pads batches."""
+    sample_weight: np.ndarray
+    """`rows.weight` without the class weights."""
+    categories: tuple[int, ...]
+    target_scale: np.ndarray
+    positive: int
+    stream: Stream | None = None
+    _placed: dict[Mesh, Batch] = field(default_factory=dict)
+
+    @property
+    def padding(self) -> int:
+        return len(self.rows.weight) - 1
+
+    def on(self, mesh: Mesh) -> Batch:
+        if mesh not in self._placed:
+            self._placed[mesh] = place(self.rows, mesh)
+        return self._placed[mesh]
+
+
+class Plan(NamedTuple):
+    """A run's sizes: rows a step on each host, and steps an epoch, a round and in all."""
+
+    batch: int
+    epoch: int
+    round: int
+    total: int
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One network to train. Its spec is settled, and holds its own seed."""
+
+    spec: Spec
+    dataset: Dataset
+    train: np.ndarray  # row numbers; unused with a stream
+    validation: np.ndarray
+    start: Params  # those that are given; the others are drawn
+
+    @property
+    def validates(self) -> bool:
+        return len(self.validation) > 0
+
+    @cached_property
+    def plan(self) -> Plan:
+        train, stream = self.spec.train, self.dataset.stream
+        counts = stream.counts if stream else (len(self.train),)
+        batch = bucket(max(counts))
+        if train.batch_size != "full":
+            batch = min(batch, math.ceil(train.batch_size / len(counts)))
+        epoch = math.ceil(max(counts) / batch)
+        total = max(train.epochs * epoch, round_up(train.min_steps or 0, epoch))
+        total = train.steps or min(total, train.max_steps or total)
+        if total >= 2**31:
+            raise SpecError(f"The run has {total:,} steps; the limit is 2^31. Lower train.epochs.")
+        return Plan(batch, epoch, train.validate_every or epoch, total)
+
+    @cached_property
+    def flops(self) -> int:
+        """The arithmetic in one step: a product forward and two back."""
+        return 6 * count(self.spec) * self.plan.batch
+
+
+class Block(NamedTuple):
+    """The batches for the steps from `first` up to `last`."""
+
+    first: int
+    last: int
+    rows: Batch
+    order: Values  # (members, steps, batch size) row numbers
+
+
+class Blocks:
+    """Hands out the block that holds a step, while a thread prepares the next."""
+
+    def __init__(self, members: Sequence[Member], mesh: Mesh) -> None:
+        stream = members[0].dataset.stream
+        make = partial(_streamed, stream) if stream else _in_memory
+        self._make: Callable[[int], Block] = portable(partial(make, members, mesh))
+        self._total = members[0].plan.total
+        self._block: Block | None = None
+        self._next: Future[Block] | None = None
+        self._thread = ThreadPoolExecutor(1)
+
+    def at(self, step: int) -> Block:
+        if self._block is None or step >= self._block.last:
+            self._block = self._next.result() if self._next else self._make(step)
+            if self._block.last < self._total:
+                self._next = self._thread.submit(self._make, self._block.last)
+        return self._block
+
+
+def validation_of(members: Sequence[Member], mesh: Mesh, batch_sized: bool) -> Validation | None:
+    """The members' validation rows, in batches that stay in the cache."""
+    dataset, most = members[0].dataset, max(len(member.validation) for member in members)
+    if not most:
+        return None
+    if batch_sized:
+        size = max(members[0].plan.batch, 32)
+    else:
+        size = min(bucket(most), 256 if mesh.devices.flat[0].platform == "cpu" else 8192)
+    size = round_up(size, mesh.size)
+    order = np.full((len(members), round_up(bucket(most), size)), dataset.padding, np.int32)
+    for row, member in zip(order, members, strict=True):
+        row[: len(member.validation)] = member.validation
+    batches, weight = order.reshape(len(members), -1, size), dataset.sample_weight[order]
+    placed = place((batches, weight, dataset.target_scale, dataset.positive), mesh)
+    return Validation(dataset.on(mesh), *placed)
+
+
+def _in_memory(members: Sequence[Member], mesh: Mesh, step: int) -> Block:
+    """Whole epochs, each a fresh shuffle of the member's rows."""
+    dataset, plan = members[0].dataset, members[0].plan
+    room = max(BLOCK_ROWS // plan.batch, bucket(plan.epoch) if plan.epoch > 1 else 1)
+    length = room // plan.epoch * plan.epoch
+    first = step // length * length
+    epochs = math.ceil(min(length, plan.total - first) / plan.epoch)
+    order = aligned_zeros((len(members), room, round_up(plan.batch, mesh.size)), np.int32)
+    for batches, member in zip(order, members, strict=True):
+        slots = np.full((epochs, plan.epoch * plan.batch), dataset.padding)
+        rows = slots[:, : len(member.train)]
+        rows[:] = member.train
+        if plan.epoch > 1:
+            np.random.default_rng([member.spec.train.seed, first]).permuted(rows, axis=1, out=rows)
+        batches[: epochs * plan.epoch, : plan.batch] = slots.reshape(-1, plan.batch)
+        batches[:, plan.batch :] = dataset.padding
+    return Block(first, first + length, dataset.on(mesh), place(order, mesh))
+
+
+def _streamed(stream: Stream, members: Sequence[Member], mesh: Mesh, step: int) -> Block:
+    """A part of an epoch. Each host spreads its own rows, however many, evenly over the steps."""
+    held, plan = members[0].dataset.rows, members[0].plan
+    own = stream.counts[jax.process_index()]
+    row_bytes = members[0].spec.sizes[0] * held.numbers.itemsize
+    room = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes) // plan.batch)
+    # Blocks are of even size: a short last one would hold a few stripes, perhaps all of one class.
+    blocks, epoch = math.ceil(plan.epoch / room), step // plan.epoch
+    number = step % plan.epoch * blocks // plan.epoch
+    begin, end = (math.ceil(n * plan.epoch / blocks) for n in (number, number + 1))
+    bounds = np.arange(begin, end + 1) * own // plan.epoch  # of each step's rows
+    stripe = max(1, own // (blocks * STRIPES))
+    read = stream.read(*_ranges(own, stripe, epoch, bounds[0], bounds[-1]))
+
+    padding = room * plan.batch
+    rows = Batch(*(aligned_zeros((padding + 1, *a.shape[1:]), a.dtype) for a in held))
+    for into, values, template in zip(rows, read, held, strict=True):
+        into[: len(values)], into[-1] = values, template[-1]
+
+    width = round_up(plan.batch, len(mesh.local_devices))
+    order = np.full((len(members), room, width), padding, np.int32)
+    filled = np.arange(width)[None] < np.diff(bounds)[:, None]
+    first = epoch * plan.epoch + begin
+    for batches, member in zip(order, members, strict=True):
+        random = np.random.default_rng([member.spec.train.seed, first, jax.process_index()])
+        batches[: end - begin][filled] = random.permutation(len(read.weight))
+    # A host's devices read only their own columns of the order, so the others may hold anything.
+    order = np.tile(order, len(stream.counts))
+    return Block(first, first + end - begin, *place((rows, order), mesh))
+
+
+def _ranges(
+    count: int, stripe: int, epoch: int, low: int, high: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where rows `low` to `high` lie, once the epoch has shuffled the data's stripes."""
+    starts, offsets = _stripes(count, stripe, epoch)
+    first, last = np.searchsorted(offsets, low, "right") - 1, np.searchsorted(offsets, high)
+    shift = starts[first:last] - offsets[first:last]
+    edges = offsets[first : last + 1].clip(low, high)
+    return edges[:-1] + shift, edges[1:] + shift
+
+
+@lru_cache(maxsize=2)
+def _stripes(count: int, stripe: int, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    starts = np.random.default_rng(epoch).permutation(np.arange(0, count, stripe))
+    return starts, np.cumulative_sum(np.minimum(stripe, count - starts), include_initial=True)

@@ -1,0 +1,134 @@
+"""All that leans on XLA's options or internals: how code is compiled, and its products."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Literal, TypeAlias, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib import xla_client
+
+from jaxffn.network import forward
+
+Mode: TypeAlias = Literal["once", "tiny kernel", "kernel", "serial", "parallel"]
+"""On a CPU: code that runs once, a whole loop as one kernel, operations on one core, or on all."""
+
+_CPU: dict[str, Any] = {
+    # JAX 0.10.2 can return a wrong row when it fuses a product with a reduction (jax#39103).
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_prefer_vector_width": 512,
+}
+_SERIAL = {"xla_cpu_multi_thread_eigen": False}
+_KERNEL = _CPU | _SERIAL | {"xla_cpu_experimental_ynn_fusion_type": ""}
+_QUICK = {"xla_backend_optimization_level": 2}  # half the time to compile; only wide loops suffer
+_KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}  # see `product`
+_GPU: dict[str, Any] = {
+    # Loops become CUDA graphs, so that the host is not asked after each step whether to go on.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",  # a small kernel cannot fill the card
+    # Kernels that are chosen by timing them round differently from one process to the next.
+    "xla_gpu_autotune_level": 0,
+}
+OPTIONS: dict[str, dict[Mode, dict[str, Any]]] = {
+    "cpu": {
+        "once": _CPU | _QUICK,
+        "tiny kernel": _KERNEL | _QUICK,
+        "kernel": _KERNEL,
+        "serial": _CPU | _KEEP_BARRIERS | _SERIAL,
+        "parallel": _CPU | _KEEP_BARRIERS,
+    },
+    "gpu": dict.fromkeys(get_args(Mode), _GPU),
+}
+
+SMALL = 128 * 128  # weights that are cheaper to transpose than to read across
+WIDE = 256  # inputs past which the slower kernel costs less than the transpose
+
+
+def options(platform: str, mode: Mode) -> dict[str, Any] | None:
+    return OPTIONS.get(platform, {}).get(mode)
+
+
+def compiled_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jit` for code that runs a few times, and so should compile soon."""
+    return jax.jit(function, compiler_options=options(jax.default_backend(), "once"))
+
+
+def compiled(function: Callable[..., Any], mesh: Mesh, mode: Mode) -> Callable[..., Any]:
+    return jax.jit(
+        _one_kernel(function) if "kernel" in mode else function,
+        out_shardings=NamedSharding(mesh, PartitionSpec()),
+        compiler_options=options(mesh.devices.flat[0].platform, mode),
+    )
+
+
+def _one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have XLA emit a whole function as one native kernel.
+
+    Its runtime otherwise dispatches each operation, which costs more than a small layer does.
+    """
+    call = jax.jit(function)
+
+    def marked(*args: Any) -> Any:
+        (first, *rest), tree = jax.tree.flatten(call(*args))
+        first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+        return jax.tree.unflatten(tree, [first, *rest])
+
+    return marked
+
+
+@cache
+def blocking_cpu() -> Any:
+    """A CPU device that computes on the calling thread.
+
+    JAX's own hands each call to a worker, which takes four times as long as predicting a row.
+    The setting that stops that is global, and not a library's to change.
+    """
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.devices()[0]
+
+
+@jax.jit
+def matmul(x: Array, weights: Array) -> Array:
+    """`forward.matmul`. CPUs are exact anyway, and naming a precision turns their best code off."""
+    if x.dtype == jnp.bfloat16:
+        return x @ weights
+    return jax.lax.platform_dependent(x, weights, cpu=jnp.matmul, default=forward.matmul)
+
+
+def product(x: Array, weights: Array) -> Array:
+    """`matmul`, with its gradient laid out for XLA's fastest CPU kernels.
+
+    Those take no transposed left operand. A barrier makes a transpose happen on its own, once and
+    vectorised, where XLA would fold it into the product and pick a slower kernel.
+    """
+    return _layer_product(x, weights) if weights.ndim == 2 else matmul(x, weights)
+
+
+@jax.custom_vjp
+def _layer_product(x: Array, weights: Array) -> Array:
+    return matmul(x, weights)
+
+
+def _backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    x, weights = saved
+    inputs, units = weights.shape
+    dx = matmul(g, _transposed(weights) if weights.size <= SMALL else weights.T)
+    x, g = x.reshape(-1, inputs), g.reshape(-1, units)
+    if 4 * units < inputs:  # transpose the narrow side
+        return dx, _apart(matmul(_transposed(g), x)).T
+    return dx, matmul(_transposed(x) if inputs <= WIDE else x.T, g)
+
+
+def _transposed(matrix: Array) -> Array:
+    return _apart(_apart(matrix).T)
+
+
+def _apart(array: Array) -> Array:
+    return jax.lax.platform_dependent(array, cpu=jax.lax.optimization_barrier, default=lambda a: a)
+
+
+_layer_product.defvjp(lambda x, weights: (matmul(x, weights), (x, weights)), _backward)

@@ -1,0 +1,127 @@
+"""Runs a network over any number of encoded rows, with a few compiled sizes."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any, Literal, TypeAlias
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxffn.batch import dense
+from jaxffn.network.heads import estimates, head_of
+from jaxffn.network.params import Params, count, dtype_of, row_values
+from jaxffn.spec.fields import Path
+from jaxffn.spec.hyperparameters import architecture, bind, for_prediction, hyperparameters
+from jaxffn.spec.schema import Spec
+from jaxffn.training import kernels
+from jaxffn.training.devices import cores, local_devices, portable
+
+Result: TypeAlias = Literal["estimate", "answer", "decision"]
+"""What is wanted of each row, in a Head's terms."""
+
+CACHED_VALUES = 2**16  # a chunk's widest layer stays in a core's cache
+WORTH_A_THREAD = 2e7  # arithmetic
+
+
+class Predictor:
+    """One network, or with `shares` an ensemble's stacked members."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        params: Params,
+        shares: Sequence[float] | None = None,
+        categories: Sequence[int] = (),
+    ) -> None:
+        network = for_prediction(spec)
+        values = {path: value for path, value in hyperparameters(network) if "activation" in path}
+        self.dtype = dtype_of(spec)
+        self._network, self._paths = architecture(network), tuple(values)
+        self._categories = categories
+        self._arguments = (
+            np.array(list(values.values()), self.dtype),
+            jax.tree.map(np.asarray, params),
+            None if shares is None else np.array(shares, self.dtype),
+        )
+        self._flops = 2 * count(spec) * len(shares or [1])
+        on_cpu = jax.default_backend() == "cpu"
+        room = CACHED_VALUES if on_cpu else 256 * CACHED_VALUES
+        rows = max(room // max(32, sum(categories), *row_values(spec)), 64)
+        self._chunk = 2 ** (rows.bit_length() - 1)
+        self._calls: dict[tuple[Result, Any, bool], tuple[Callable[..., Array], list[Array]]] = {}
+        alone = on_cpu and jax.process_count() == 1
+        self._devices = [kernels.blocking_cpu()] if alone else local_devices(None)
+        self._is_float64 = self.dtype == np.float64
+
+    def __call__(
+        self, x: np.ndarray, result: Result, codes: Any = None, devices: int | None = None
+    ) -> np.ndarray:
+        """`x` is the network's inputs or, with `codes`, a Batch's numbers."""
+        if self._is_float64:
+            dtype_of(self._network)  # 64-bit mode may have been left since
+        categories = () if codes is None else self._categories
+        present = self._devices if devices is None else local_devices(devices)
+        if len(x) <= self._chunk:
+            return self._run(dense(np, x, codes, categories), result, present[0])
+        # Several chunks to a call, so that calling costs little beside the work.
+        size = self._chunk * (32 if self._chunk * self._flops < WORTH_A_THREAD / 32 else 8)
+        whole = len(x) // size * size
+        cuts = [*range(0, whole, size), *range(whole, len(x), self._chunk), len(x)]
+        parts = [slice(start, stop) for start, stop in pairwise(cuts)]
+
+        def run(number: int, rows: slice) -> np.ndarray:
+            inputs = dense(np, x[rows], codes[rows], categories) if categories else x[rows]
+            return self._run(inputs, result, present[number % len(present)])
+
+        workers = devices or (cores() if present[0].platform == "cpu" else len(present))
+        is_large = devices or len(x) * self._flops > WORTH_A_THREAD
+        each: Any = _threads().map if workers > 1 and is_large else map
+        return np.concatenate(list(each(portable(run), range(len(parts)), parts)))
+
+    def _run(self, x: np.ndarray, result: Result, device: Any) -> np.ndarray:
+        rows = len(x)
+        is_short = rows < self._chunk
+        key = result, device, is_short
+        if key not in self._calls:
+            leaves, tree = jax.tree.flatten(jax.device_put(self._arguments, device))
+            how = device.platform, "once" if is_short else "serial"
+            call = _compiled(self._network, self._paths, tree, result, self._chunk, how)
+            self._calls[key] = call, leaves
+        call, leaves = self._calls[key]
+        if is_short and rows != 1:
+            size = 8
+            while size < rows:
+                size *= 8
+            x = np.concatenate([x, np.zeros((min(size, self._chunk) - rows, x.shape[1]), x.dtype)])
+        return np.asarray(call(x, *leaves))[:rows]
+
+
+@lru_cache(maxsize=64)
+def _compiled(
+    network: Spec, paths: tuple[Path, ...], tree: Any, result: Result, chunk: int, how: Any
+) -> Callable[..., Array]:
+    def predict(x: Array, *leaves: Array) -> Array:
+        values, params, shares = jax.tree.unflatten(tree, leaves)
+        spec = bind(network, {path: values[i] for i, path in enumerate(paths)})
+        head = head_of(spec)
+
+        def of_chunk(x: Array) -> Array:
+            estimate = estimates(spec, params, shares, x, kernels.matmul)
+            if result == "estimate":
+                return estimate
+            return head.answer(estimate) if result == "answer" else head.decide(estimate)
+
+        if len(x) <= chunk:
+            return of_chunk(x)
+        results = jax.lax.map(of_chunk, x.reshape(-1, chunk, x.shape[1]))
+        return results.reshape(len(x), *results.shape[2:])
+
+    return jax.jit(predict, compiler_options=kernels.options(*how))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(cores(), jax.local_device_count()))
