@@ -24,6 +24,7 @@ from jaxffn.cli.main import main
 ROOT = Path(__file__).parents[1]
 X = np.random.default_rng(0).normal(size=(37, 3))
 SCHEMA = ffn.json_schema()
+STORED = sorted((ROOT / "tests" / "models").glob("*.safetensors"))
 
 
 def built(classes=None, activations=None, **spec):
@@ -69,6 +70,14 @@ def assert_exports(model, *batches, rtol=1e-5, atol=1e-5):
             prediction, expected = probabilities[0], ffn.predict_proba(model, rows)
         np.testing.assert_allclose(prediction, expected, rtol, atol, equal_nan=False, strict=True)
     return session
+
+
+def raw_function(model):
+    return jax.export.deserialize(bytearray(ffn.to_stablehlo(model, raw=True)))
+
+
+def answers(model, rows):
+    return (ffn.predict_proba if model.classes else ffn.predict)(model, rows)
 
 
 def table(rows=200, seed=0):
@@ -200,6 +209,52 @@ def test_output_activations(activation):
     assert_exports(built(output={"units": 1, "activation": activation}), X)
 
 
+def test_a_regression_with_a_step_answers_0_or_1():
+    output = {"units": 1, "activation": "step", "weights": [[1], [0], [0]], "bias": [0]}
+    model = ffn.build({"task": "regression", "inputs": 3, "output": output})
+    [got] = assert_exports(model, X, np.zeros((1, 3))).run(None, {"x": X})
+    np.testing.assert_array_equal(got, X[:, 0] > 0)
+
+
+def test_an_ensemble_of_steps_rounds_the_mean_of_its_sigmoids():
+    spec = {"task": "regression", "output": {"activation": "step"}}
+    model = fitted(spec, X, (X[:, 0] > 0) * 1.0, member_weights=(0.7, 0.3))
+    weights = np.array([[[0.2], [0], [0]], [[0], [9], [0]]], np.float32)
+    layer = {"weights": weights, "bias": np.zeros((2, 1), np.float32)}
+    model = replace(model, params={"layers": [layer]})
+    expected = 0.7 / (1 + np.exp(-0.2 * X[:, 0])) + 0.3 / (1 + np.exp(-9 * X[:, 1])) > 0.5
+    assert (expected != (X[:, 0] > 0)).any()  # a vote of steps would follow the heavier member
+    [got] = assert_exports(model, X).run(None, {"x": X})
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(raw_function(model).call(ffn.arrays(model, X)), expected)
+
+
+@pytest.mark.parametrize(
+    ("trained", "meanings"),
+    [
+        (["3.1", "3.10"], {"3.1": "3.1", "3.10": "3.10", " 3.10 ": "3.10", "3.2": None}),
+        (["3.10", "3.100"], {"3.10": "3.10", "3.100": "3.100"}),
+        (["3.10", "2.5"], {"3.1": "3.10", "3.100": "3.10", "2.50": "2.5"}),
+        (["1", "1.0", "10"], {"1": "1", "1.0": "1", "1.00": "1", "10.0": "10", "01": None}),
+        (["true", "false"], {"True": "true", "FALSE": "false", "true0": None}),
+        (["red", "Red"], {"red": "red", "Red": "Red", "RED": None}),
+    ],
+    ids=str,
+)
+def test_a_category_is_found_by_its_spelling_and_then_by_its_value(trained, meanings):
+    data = {"columns": {"version": "category"}, "target_scale": "none"}
+    rows = pd.DataFrame({"version": np.resize(trained, 12)})
+    model = fitted({"task": "regression", "data": data}, rows, np.arange(12) / 10)
+    categories = model.encoding.one_hots[0].categories
+    assert set(categories) == set(meanings.values()) - {None}
+    numbers = {label: place + 1 for place, label in enumerate(categories)}
+    layer = {"weights": np.float32([*numbers.values()])[:, None], "bias": np.zeros(1, np.float32)}
+    new = pd.DataFrame({"version": list(meanings)})
+    session = assert_exports(replace(model, params={"layers": [layer]}), new)
+    [got] = session.run(None, feed(session, new))
+    assert got.tolist() == [numbers.get(label, 0) for label in meanings.values()]
+
+
 @pytest.mark.parametrize(
     ("units", "classes"),
     [(1, ["no", "sí"]), (2, [False, True]), (3, [-1, 5, 2**60]), (3, [0.5, 1.5, 2.5])],
@@ -226,7 +281,7 @@ def test_ensembles_on_tables(task, y):
     large = np.max(y) > 1e9 if task == "regression" else False
     assert_exports(model, TABLE[:60], NEW, blank, rtol=0, atol=2e-4 if large else 1e-5)
     function = jax.export.deserialize(bytearray(ffn.to_stablehlo(model)))
-    expected = (ffn.predict_proba if model.classes else ffn.predict)(model, NEW)
+    expected = answers(model, NEW)
     np.testing.assert_allclose(function.call(ffn.encode(model, NEW)), expected, 1e-6, 1e-5)
 
 
@@ -274,6 +329,14 @@ def test_a_model_trained_on_an_array_takes_one(data):
     assert [(given.name, given.shape) for given in session.get_inputs()] == [("x", ["rows", 3])]
 
 
+@pytest.mark.parametrize("data", [{}, {"exclude": ["x2"]}, {"features": ["x1*x3"]}], ids=str)
+def test_an_array_honours_the_codes_for_missing(data):
+    coded = np.select([X > 1, X < -1], [-999, -9.5], X)
+    blank = np.where(abs(X) > 1, np.nan, X)
+    session = assert_exports(encoded(coded, X[:, 0], missing=[-999, -9.5, "NA"], **data), coded)
+    np.testing.assert_array_equal(session.run(None, {"x": coded}), session.run(None, {"x": blank}))
+
+
 def test_columns_may_have_any_name():
     names = ["prediction", "prediction_", "probabilities", "rows", "a b/é"]
     names += [f"{kind}{n}" for kind in ("constant", "Unsqueeze") for n in range(40, 60)]
@@ -305,6 +368,55 @@ def test_an_activation_of_ones_own_has_a_stablehlo_form_only():
     for rows in (X, X[:1]):
         got = function.call(rows.astype(np.float32))
         np.testing.assert_allclose(got, ffn.predict(model, rows), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_raw_stablehlo_answers_as_predict_does(path):
+    model = ffn.load(path)
+    new = pd.read_csv(path.with_name("new-rows.csv"), keep_default_na=False, dtype=str)
+    new = new if model.spec.data else new[["a", "b"]].to_numpy(float)
+    function = raw_function(model)
+    for rows in (new, new[:1]):
+        got = function.call(ffn.arrays(model, rows))
+        np.testing.assert_allclose(got, answers(model, rows), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
+def test_stablehlo_suits_a_tpu(path, raw):
+    function = jax.export.deserialize(bytearray(ffn.to_stablehlo(ffn.load(path), raw=raw)))
+    shapes = [jax.ShapeDtypeStruct((5, *x.shape[1:]), x.dtype) for x in function.in_avals]
+    arguments, _ = jax.tree.unflatten(function.in_tree, shapes)
+    lowered = jax.jit(function.call).trace(*arguments).lower(lowering_platforms=("tpu",))
+    text = lowered.as_text()
+    assert not re.search(r"[<x]f64>", text)
+    products = [line for line in text.splitlines() if "stablehlo.dot" in line]
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+def test_stablehlo_in_64_bit_mode():
+    with jax.enable_x64():
+        model = encoded(TABLE, AMOUNT)
+        function = jax.export.deserialize(bytearray(ffn.to_stablehlo(model)))
+        assert function.call(ffn.encode(model, NEW)).dtype == np.float32
+        got = raw_function(model).call(ffn.arrays(model, NEW))
+        np.testing.assert_allclose(got, ffn.predict(model, NEW), 1e-5, 1e-4)
+
+
+def test_no_export_holds_a_path(tmp_path):
+    path = tmp_path / "merger-plans" / "layoffs.csv"
+    path.parent.mkdir()
+    TABLE.assign(amount=AMOUNT / 7).to_csv(path, index=False)
+    data = {"source": str(path), "target": "amount"}
+    model = ffn.fit({"name": path.stem, "data": data, "hidden": [3], "train": {"steps": 2}})
+    settings = dict(jax.config.values)
+    contents = [ffn.to_onnx(model), ffn.to_stablehlo(model), ffn.to_stablehlo(model, raw=True)]
+    assert jax.config.values == settings
+    modules = [jax.export.deserialize(bytearray(one)).mlir_module() for one in contents[1:]]
+    for content in [*contents, *map(str.encode, modules)]:
+        for part in ("merger-plans", "layoffs", tmp_path, ROOT, sys.prefix, ".py"):
+            assert str(part).encode() not in content
 
 
 def test_the_command(tmp_path, monkeypatch, capsys):
@@ -340,7 +452,8 @@ except ImportError as error:
 
 def test_the_pre_commit_hook_checks_specs(tmp_path):
     [hook] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
-    (wrong := tmp_path / "wrong.yaml").write_text("hiden: [3]")
+    wrong = tmp_path / "wrong.yaml"
+    wrong.write_text("hiden: [3]")
     command = shlex.split(hook["entry"])[1:]
     assert main([*command, *map(str, (ROOT / "specs").iterdir())]) == 0
     assert main([*command, str(wrong)]) == 2

@@ -1,32 +1,66 @@
-"""A Model's network as StableHLO, through `jax.export`."""
+"""A Model as StableHLO, through `jax.export`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
 import numpy as np
 from jax import Array
+from jax.extend import mlir
+from jax.extend.mlir.dialects import stablehlo
+from jax.extend.mlir.passmanager import PassManager
+from jax.interpreters.mlir import make_ir_context
 
 from jaxffn.errors import require
-from jaxffn.network.ensembles import joint_estimates, probabilities
-from jaxffn.workflows.model import Model
-from jaxffn.workflows.prediction import predictor
+from jaxffn.network.heads import estimates
+from jaxffn.network.params import dtype_of
+from jaxffn.workflows.model import Model, check_model
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
 
-def to_stablehlo(model: Model) -> bytes:
+def to_stablehlo(model: Model, *, raw: bool = False) -> bytes:
     """A function for `jax.export.deserialize`, with the weights inside and any number of rows.
 
-    It maps the result of `encode` to probabilities, or to values in the target's units.
+    Args:
+        model: One network or an ensemble.
+        raw: Export `model(x)`, which takes the mapping of arrays (rows,) that `ffn.arrays` gives.
+            Otherwise the function takes the matrix (rows, inputs) that `ffn.encode` gives.
+
+    Returns:
+        The file's contents. The function gives probabilities (rows, classes), or amounts in the
+        target's units, (rows,) or (rows, targets).
     """
     require("flatbuffers", "stablehlo")
-    dtype, targets = predictor(model).dtype, model.encoding.targets
-    weights = None if model.member_weights is None else np.array(model.member_weights, dtype)
+    check_model(model)
+    dtype, targets = dtype_of(model.spec), model.encoding.targets
+    center, scale = targets.center.astype(dtype), targets.scale.astype(dtype)
+    targets = replace(targets, center=center, scale=scale)  # or 64-bit mode would widen the answer
+    shares = np.array(model.member_weights, dtype) if model.members else None
 
-    def answer(x: Array) -> Array:
-        z = joint_estimates(model.spec, model.params, weights, x)  # type: ignore[arg-type]
-        if targets.task != "regression":
-            return probabilities(targets.task, z)
-        values = z * targets.scale[None].astype(dtype) + targets.center[None].astype(dtype)
-        return values[:, 0] if targets.flat else values
+    def answer(x: Array | Mapping[str, Array]) -> Array:
+        if isinstance(x, Mapping):
+            return model(x)
+        estimate = estimates(model.spec, model.params, shares, x)
+        return targets.unscaled(model.head.answer(estimate))
 
-    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"rows, {model.spec.inputs}"), dtype)
-    return bytes(jax.export.export(jax.jit(answer), platforms=PLATFORMS)(rows).serialize())
+    (rows,) = jax.export.symbolic_shape("rows")
+    floats = jax.dtypes.canonicalize_dtype(float)
+    columns = {
+        name: jax.ShapeDtypeStruct((rows,), np.int32 if kind == "category" else floats)
+        for name, kind in model.encoding.columns.items()
+    }
+    matrix = jax.ShapeDtypeStruct((rows, model.spec.inputs), dtype)
+    exported = jax.export.export(jax.jit(answer), platforms=PLATFORMS)(columns if raw else matrix)
+    return bytes(_without_locations(exported).serialize())
+
+
+def _without_locations(exported: jax.export.Exported) -> jax.export.Exported:
+    """JAX notes the Python stack at each operation, with the full path of every file."""
+    age = stablehlo.StablehloCompatibilityRequirement.WEEK_4  # as jax.export writes
+    version = stablehlo.get_version_from_compatibility_requirement(age)
+    with make_ir_context():
+        module = mlir.deserialize_portable_artifact(exported.mlir_module_serialized)
+        PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
+        stripped = mlir.serialize_portable_artifact(module, version, use_mixed_serialization=True)
+    return replace(exported, mlir_module_serialized=stripped)
