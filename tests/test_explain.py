@@ -1,5 +1,6 @@
 """Neurons, importances, attributions and pruning, against planted answers and NumPy."""
 
+import tracemalloc
 from dataclasses import replace
 
 import jax
@@ -280,3 +281,20 @@ def test_a_network_with_an_embedding_is_pruned_and_attributed():
     start, end = ffn.predict(model, [np.zeros(5), X[0]])
     total = sum(ffn.attribute(model, X[0]).contributions.values())
     assert total == pytest.approx(end - start, rel=0.01)
+
+
+def test_memory_does_not_grow_with_rows_times_categories():
+    rows, categories = 100_000, 400
+    table = {"shop": np.arange(rows) % categories, "y": np.arange(rows) / rows}
+    data = {"target": "y", "columns": {"shop": "category"}, "max_categories": categories}
+    model = untrained(table, task="regression", data=data, hidden=[2])
+    assert model.spec.inputs == categories
+    tracemalloc.start()
+    try:
+        ffn.neurons(model, table)
+        ffn.importance(model, table)
+        ffn.attribute(model, {"shop": 7}, baseline=table)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < rows * categories * 4 / 2  # half of the one-hots in float32

@@ -1,23 +1,20 @@
 """A smaller model, without the neurons that add nothing."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxffn.data.examples import load_examples
-from jaxffn.data.values import numeric_array
-from jaxffn.network.params import Params
-from jaxffn.spec.layers import CustomActivation, Layer
+from jaxffn.explain.neurons import CONSTANT, Inputs, Survey, input_table, survey
+from jaxffn.network.params import Params, dtype_of, stack
+from jaxffn.spec.layers import CustomActivation, Dense, Layer
 from jaxffn.spec.loader import override
-from jaxffn.spec.rules import layer_paths
 from jaxffn.spec.schema import Spec
-from jaxffn.workflows.explain.probes import encoded, member
-from jaxffn.workflows.explain.redundancy import CONSTANT, Survey, survey
-from jaxffn.workflows.model import Model
-from jaxffn.workflows.prediction import predictor, reading_spec
-from jaxffn.workflows.scoring import answered, scores
+from jaxffn.tables.frames import numeric_array
+from jaxffn.tables.sources import Rows
+from jaxffn.workflows.model import Model, check_model, member
+from jaxffn.workflows.scoring import examples_for, outcome_of, scores
 
 
 @dataclass(frozen=True)
@@ -33,24 +30,28 @@ class Pruned:
 class _Fold(NamedTuple):
     """A unit's value is `scale` times that of the unit `into`, plus `shift`."""
 
+    error: float
+    """What that leaves unexplained, as a share of the unit's deviation."""
     unit: int
     into: int
     scale: float
     shift: float
 
 
-def prune(model: Model, x: Any = None, y: Any = None) -> Pruned:
+def prune(model: Model, x: Rows | None = None, y: Rows | None = None) -> Pruned:
     """Remove the neurons that are dead or duplicates on these rows, and fold in their weights.
 
     An ensemble's members keep one shape, so each loses as many as the one with the fewest.
+
+    Args:
+        x, y: As for `evaluate`. An array (rows, columns) needs no `y`.
     """
-    predictor(model)
-    unscored = y is None and x is not None and numeric_array(x) is not None
-    reading = reading_spec(model, x)
-    examples = None if unscored else load_examples(reading, x, y, encoding=model.encoding)
-    inputs = encoded(model, x if examples is None else examples.inputs)
+    check_model(model)
+    has_targets = x is None or y is not None or numeric_array(x) is None
+    table = examples_for(model, x, y) if has_targets else input_table(model, x)
+    inputs = Inputs(model.encoding, table, dtype_of(model.spec))
     networks = [member(model, i) for i in range(model.members or 1)]
-    plans = [
+    plans = [  # [member][layer]
         [_folds(model.spec, i, layer) for i, layer in enumerate(survey(network, inputs))]
         for network in networks
     ]
@@ -58,39 +59,44 @@ def prune(model: Model, x: Any = None, y: Any = None) -> Pruned:
     plans = [[folds[:n] for folds, n in zip(plan, counts, strict=True)] for plan in plans]
     smaller = model
     if any(counts):
-        each = [_folded(n.params, plan) for n, plan in zip(networks, plans, strict=True)]
-        params = jax.tree.map(lambda *arrays: np.stack(arrays), *each) if model.members else each[0]
+        each = [_folded(one.params, plan) for one, plan in zip(networks, plans, strict=True)]
+        params = jax.device_put(stack(each) if model.members else each[0])
         spec = _resized(model.spec, each[0])
-        smaller = Model(spec, jax.device_put(params), model.encoding, {}, model.member_weights)
-    before, after = (
-        {} if examples is None else scores(m.spec, m.encoding.targets, *answered(m, examples))
-        for m in (model, smaller)
-    )
+        smaller = Model(spec, params, model.encoding, member_weights=model.member_weights)
+
+    def scored(one: Model) -> dict[str, float]:
+        return scores(one.spec, one.encoding.targets, outcome_of(one, table)) if has_targets else {}
+
     removed = sorted((i, fold.unit) for i, folds in enumerate(plans[0]) for fold in folds)
-    return Pruned(smaller, tuple(removed), before, after)
+    return Pruned(smaller, tuple(removed), before=scored(model), after=scored(smaller))
+
+
+def _can_shrink(layer: Layer, following: Dense) -> bool:
+    is_custom = isinstance(layer.activation, CustomActivation)
+    may_mix_units = layer.layer_norm or layer.activation.name == "softmax" or is_custom
+    has_tied_width = layer.residual or (isinstance(following, Layer) and following.residual)
+    return not (may_mix_units or has_tied_width or layer.frozen or following.frozen)
 
 
 def _folds(spec: Spec, index: int, found: Survey) -> list[_Fold]:
-    """What can go from a layer, the most exact first."""
+    """What can go from a layer, the most exact first. One unit always stays."""
     layer, following = spec.hidden[index], spec.layers[index + 1]
-    own = isinstance(layer.activation, CustomActivation)
-    mixes_units = layer.layer_norm or layer.activation.name == "softmax" or own
-    tied_width = layer.residual or (isinstance(following, Layer) and following.residual)
-    if mixes_units or tied_width or layer.frozen or following.frozen:
+    if not _can_shrink(layer, following):
         return []
     folds = []
-    for unit in (*np.flatnonzero(found.dead).tolist(), *found.duplicates):
-        values, into = found.values[:, unit], found.duplicates.get(unit, unit)
-        terms = np.column_stack(
-            [found.values[:, into] * (into != unit), np.full(len(values), bool(following.bias))]
-        )
-        scale, shift = np.linalg.lstsq(terms, values)[0]
-        miss = float(np.std(values) and np.std(values - terms[:, 0] * scale) / np.std(values))
-        # With no bias to take it, a constant part must stay where it is.
-        lost = abs(np.mean(values - terms[:, 0] * scale - shift))
-        if lost <= CONSTANT * (1 if into == unit else np.abs(values).max()):
-            folds.append((miss * (into != unit), _Fold(unit, into, scale, shift)))
-    return [fold for _, fold in sorted(folds)][: layer.units - 1]
+    for unit in np.flatnonzero(found.dead).tolist():
+        value = found.values[:, unit].mean()
+        if following.bias or abs(value) <= CONSTANT:
+            folds.append(_Fold(error=0.0, unit=unit, into=unit, scale=0.0, shift=value))
+    # With no bias to take it, a constant part must stay where it is.
+    constant = np.full(len(found.values), bool(following.bias))
+    for unit, into in found.duplicates.items():
+        values, twin = found.values[:, unit], found.values[:, into]
+        scale, shift = np.linalg.lstsq(np.column_stack([twin, constant]), values)[0]
+        residuals = values - scale * twin - shift
+        if abs(residuals.mean()) <= CONSTANT * np.abs(values).max():
+            folds.append(_Fold(residuals.std() / values.std(), unit, into, scale, shift))
+    return sorted(folds)[: layer.units - 1]
 
 
 def _folded(params: Params, plan: list[list[_Fold]]) -> Params:
@@ -110,11 +116,12 @@ def _folded(params: Params, plan: list[list[_Fold]]) -> Params:
 
 def _resized(spec: Spec, params: Params) -> Spec:
     """The spec with the new widths, and the new numbers in place of those that it writes out."""
-    changes: dict[str, Any] = {}
-    for path, layer, arrays in zip(layer_paths(spec), spec.layers, params["layers"], strict=True):
+    changes: dict[str, object] = {}
+    for path, layer, arrays in zip(spec.layer_paths, spec.layers, params["layers"], strict=True):
         key = ".".join(map(str, path))
         changes[f"{key}.units"] = arrays["weights"].shape[1]
         for name in ("weights", "bias"):
             if isinstance(getattr(layer, name), tuple):
+                # By way of text, a float32 becomes 0.1 rather than 0.10000000149.
                 changes[f"{key}.{name}"] = arrays[name].astype(str).astype(float).tolist()
     return override(spec, changes)

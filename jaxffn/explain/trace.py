@@ -1,0 +1,201 @@
+"""One row's way through a network, as a teacher would write it on a board."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxffn.explain.neurons import LayerValues, traces
+from jaxffn.network.forward import LAYER_NORM_EPSILON, embed
+from jaxffn.spec.layers import Activation, Layer
+from jaxffn.tables.table import Column, Table
+from jaxffn.workflows.model import Model, member
+from jaxffn.workflows.predicting import encode, predictor
+
+MOST_NEURONS, MOST_TERMS, MOST_INPUTS = 10, 4, 24
+
+
+@dataclass(frozen=True)
+class _Format:
+    """Writes numbers to some significant digits."""
+
+    digits: int
+
+    def __call__(self, value: float) -> str:
+        digits = self.digits if abs(value) < 1000 else 7
+        return f"{float(value) + 0.0:.{digits}g}"  # not -0
+
+    def factor(self, value: float) -> str:
+        return f"({self(value)})" if value < 0 else self(value)
+
+    def signed(self, value: float) -> str:
+        return f"- {self(-value)}" if value < 0 else f"+ {self(value)}"
+
+
+_FINE, _COARSE = _Format(6), _Format(4)
+
+
+def worked_lines(model: Model, table: Table) -> Iterator[str]:
+    """The inputs, each layer's arithmetic, and the prediction.
+
+    Args:
+        table: One row, under the model's column names.
+    """
+    x, network = encode(model, table), member(model, 0)
+    # Weights written by hand get checked by hand. Trained ones only need to fit on a line.
+    show = _FINE if any(layer.is_written for layer in model.spec.layers) else _COARSE
+    yield from _inputs(model, show, table, x[0])
+    yield ""
+    if model.members:
+        yield from (f"The first of the ensemble's {model.members} networks follows.", "")
+    incoming = x[0]
+    if model.spec.embedding:
+        incoming = np.asarray(embed(network.params["embedding"], jnp.asarray(x)))[0]
+        names = [f"value {i + 1}" for i in range(len(incoming))]
+        yield "Embedding: the inputs, then learned curves of each number, all with learned scales"
+        yield from (*_values(show, names, incoming, MOST_NEURONS), "")
+    for index, layer in enumerate(next(traces(network, x))):
+        yield from (*_layer(network, show, index, incoming, layer), "")
+        incoming = layer.activations[0]
+    if model.members:
+        yield from (*_blend(model, x), "")
+    yield from _prediction(model, x)
+
+
+def _inputs(model: Model, show: _Format, table: Table, x: np.ndarray) -> Iterator[str]:
+    encoding = model.encoding
+    if encoding.identity:
+        yield "Inputs"
+    else:
+        cells = [(name, "=", _cell(table.column(name))) for name in encoding.columns]
+        yield from ("Columns", *_aligned(cells[:MOST_INPUTS], len(cells)), "")
+        yield "Inputs, as encoded for the network"
+    yield from _values(show, encoding.names, x, MOST_INPUTS)
+
+
+def _cell(column: Column) -> str:
+    value = column.cell(0)
+    if value is None:
+        return "(missing)"
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _values(show: _Format, names: Sequence[str], values: np.ndarray, most: int) -> Iterator[str]:
+    return _aligned([(names[i], "=", show(values[i])) for i in _largest(values, most)], len(values))
+
+
+def _layer(
+    network: Model, show: _Format, index: int, incoming: np.ndarray, found: LayerValues
+) -> Iterator[str]:
+    layer, sums, values = network.spec.layers[index], found.sums[0], found.activations[0]
+    params = {name: np.asarray(a, float) for name, a in network.params["layers"][index].items()}
+    units = len(sums)
+    if isinstance(layer, Layer):
+        title, activation, show_value = f"Hidden layer {index + 1}", layer.activation, show
+        names = [f"neuron {i + 1}" for i in range(units)]
+    else:
+        title, activation, show_value = "Output layer", network.spec.output_activation, _FINE
+        names = _output_names(network)
+    yield f"{title}: {units} {'neuron' if units == 1 else 'neurons'}, {_described(activation)}"
+    if activation.name == "softmax":
+        yield "  Softmax divides each exp(sum) by the total of them all."
+
+    def summed(i: int) -> tuple[str, ...]:
+        terms = _terms(show, incoming, params["weights"][:, i])
+        if layer.bias:
+            terms += f" {show.signed(params['bias'][i])}"
+        return f"{names[i]}:", terms, f"= {show(sums[i])}"
+
+    def activated(i: int, z: float) -> tuple[str, ...]:
+        call = f"  {activation.name}({show(z)})"
+        if isinstance(layer, Layer) and layer.residual:
+            call += f" {show.signed(incoming[i])} [residual]"
+        return call, f"= {show_value(values[i])}"
+
+    def normalized(i: int) -> tuple[str, ...]:
+        mean, deviation = sums.mean(), np.sqrt(sums.var() + LAYER_NORM_EPSILON)
+        scale, offset = params["scale"][i], params["offset"][i]
+        z = (sums[i] - mean) / deviation * scale + offset
+        standardized = f"({show(sums[i])} {show.signed(-mean)}) / {show(deviation)}"
+        steps = f"{standardized} × {show.factor(scale)} {show.signed(offset)}"
+        return f"{names[i]}:", steps, f"= {show(z)}", *activated(i, z)
+
+    shown = _largest(values, MOST_NEURONS)
+    if isinstance(layer, Layer) and layer.layer_norm:
+        yield from _aligned([summed(i) for i in shown], units)
+        yield "  Layer norm: (sum - the sums' mean) / their deviation × scale + offset"
+        yield from _aligned([normalized(i) for i in shown], units)
+    else:
+        yield from _aligned([summed(i) + activated(i, sums[i]) for i in shown], units)
+
+
+def _terms(show: _Format, incoming: np.ndarray, weights: np.ndarray) -> str:
+    """Value × weight for each input; of many, the two largest and the total of the others."""
+    products = incoming * weights
+    shown = _largest(products, MOST_TERMS if len(weights) <= MOST_TERMS else 2)
+    text = " + ".join(f"{show.factor(incoming[i])}×{show.factor(weights[i])}" for i in shown)
+    others = np.delete(products, shown)
+    return f"{text} {show.signed(others.sum())} [{len(others)} more]" if len(others) else text
+
+
+def _output_names(model: Model) -> list[str]:
+    targets, units = model.encoding.targets, model.spec.sizes[-1]
+    if targets.classes is not None and len(targets.classes) == units:
+        return [f"class {label}" for label in targets.classes]
+    if targets.classes is None and targets.names:
+        return list(targets.names)
+    return ["output"] if units == 1 else [f"output {i + 1}" for i in range(units)]
+
+
+def _blend(model: Model, x: np.ndarray) -> Iterator[str]:
+    shares = np.array(model.member_weights)
+    outputs = (next(traces(member(model, i), x))[-1] for i in range(len(shares)))
+    each = np.concatenate([output.activations for output in outputs])  # (members, units)
+    unit = int((shares @ each).argmax()) if model.classes else 0
+    lines = [
+        (f"network {i + 1}:", f"{_FINE(shares[i])} × {_FINE.factor(each[i, unit])}")
+        for i in _largest(shares, MOST_NEURONS)
+    ]
+    yield f"Ensemble: each network's share × its value for {_output_names(model)[unit]}"
+    yield from _aligned(lines, len(shares))
+    yield f"  total = {_FINE(shares @ each[:, unit])}"
+
+
+def _prediction(model: Model, x: np.ndarray) -> Iterator[str]:
+    targets, run = model.encoding.targets, predictor(model)
+    answer = targets.decode(run(x, "decision")).ravel()
+    if targets.classes is None:
+        each = zip(_output_names(model), answer, targets.center, targets.scale, strict=True)
+        for name, value, center, scale in each:
+            steps = ""
+            if center or scale != 1:
+                scaled = _FINE.factor((value - center) / scale)
+                steps = f"{scaled} × {_FINE(scale)} {_FINE.signed(center)} = "
+            yield f"Prediction: {name} = {steps}{_FINE(value)}"
+    elif targets.task == "multilabel":
+        labels = [str(label) for label, on in zip(targets.classes, answer, strict=True) if on]
+        yield f"Prediction: {', '.join(labels) or 'none of the labels'}"
+    elif model.spec.output_activation.name == "step":
+        yield f"Prediction: {answer[0]}"
+    else:
+        yield f"Prediction: {answer[0]}, with probability {_FINE(run(x, 'answer').max())}"
+
+
+def _described(activation: Activation) -> str:
+    settings = [f"{key} {value}" for key, value in activation if key not in ("name", "function")]
+    return f"{activation.name} ({', '.join(settings)})" if settings else activation.name
+
+
+def _largest(values: np.ndarray, count: int) -> list[int]:
+    """The places of the values that are furthest from zero, in their own order."""
+    return sorted(np.argsort(-np.abs(values), kind="stable")[:count].tolist())
+
+
+def _aligned(rows: Sequence[Sequence[str]], total: int) -> Iterator[str]:
+    """Some of `total` rows of cells, in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + " ".join(map(str.ljust, row, widths)).rstrip()
+    if total > len(rows):
+        yield f"  ... and {total - len(rows):,} more"
