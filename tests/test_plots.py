@@ -188,7 +188,7 @@ def test_names_stay_text_and_no_setting_changes(classifier, table):
 
 
 def test_pyplot_is_never_imported():
-    code = "import sys, jaxffn.plots.page; sys.exit('matplotlib.pyplot' in sys.modules)"
+    code = "import sys, jaxffn.plots.report; sys.exit('matplotlib.pyplot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -203,3 +203,10 @@ def test_a_picture_that_does_not_fit_says_why(classifier, penguins, table):
         plots.network(classifier, table)
     with pytest.raises(ffn.DataError, match="There are no rows"):
         plots.confusion(classifier)
+
+
+def test_an_amount_from_a_step_is_drawn_as_0_or_1():
+    output = {"activation": "step", "weights": [[1], [1]], "bias": [-1]}
+    model = ffn.build({"task": "regression", "output": output})
+    for axes in (plots.regions(model).axes[0], plots.neuron_maps(model).axes[1]):
+        assert set(axes.images[0].get_array().ravel().tolist()) == {0, 1}

@@ -10,7 +10,7 @@ from matplotlib.collections import PathCollection
 
 import jaxffn as ffn
 from jaxffn.cli.main import main
-from jaxffn.plots import images
+from jaxffn.plots import report
 
 QUICK = {"epochs": 10, "optimizer": {"name": "adam", "learning_rate": 0.02}}
 NAME = "</script><img src=x onerror=alert(1)> $body"
@@ -33,13 +33,13 @@ def write_rows(path, seed=0):
 @pytest.fixture(autouse=True)
 def figures(monkeypatch):
     """Every figure that goes into a page. They are drawn small, to be quick."""
-    seen, draw = [], images._img
+    seen, draw = [], report._img
 
     def note(figure, description, dpi, *rest):
         seen.append(figure)
         return draw(figure, description, 48, *rest)
 
-    monkeypatch.setattr(images, "_img", note)
+    monkeypatch.setattr(report, "_img", note)
     return seen
 
 

@@ -1,168 +1,278 @@
-"""The network as nodes and edges."""
+"""The network as nodes and edges: which layers and neurons there is room for, and their joins."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
+from matplotlib.typing import ColorType
 
 from jaxffn.errors import DataError
-from jaxffn.plots.layout import (
-    Tier,
-    between,
-    edges,
-    heading,
-    one_network,
-    sheet,
-    tiers_of,
-    weights_between,
-)
-from jaxffn.plots.style import (
-    BLUE,
-    DARK_ORANGE,
-    GREY,
-    INK,
-    NOTE,
-    PALE,
-    SIGNED,
-    plain,
-    short,
-    wrapped,
-)
-from jaxffn.plots.surfaces import Output
-from jaxffn.workflows.explain.probes import traces
-from jaxffn.workflows.model import Model
-from jaxffn.workflows.prediction import encode
+from jaxffn.explain.neurons import traces
+from jaxffn.network.heads import Binary
+from jaxffn.network.params import Params
+from jaxffn.plots import style
+from jaxffn.plots.samples import Output
+from jaxffn.plots.style import BLUE, GREY, INK, ORANGE, PALE, plain, short
+from jaxffn.spec.schema import Spec
+from jaxffn.tables.sources import Rows
+from jaxffn.text import counted, sentences
+from jaxffn.workflows.model import Model, member
+from jaxffn.workflows.predicting import encode
 
-MOST_NODES = 12
-MOST_NUMBERED_EDGES = 9
+MOST_LAYERS, MOST_NODES, MOST_NUMBERED_EDGES = 6, 12, 9
 LETTER = 0.085  # inches
 
 
-def network(model: Model, x: Any = None) -> Figure:
+@dataclass(frozen=True, eq=False)
+class Tier:
+    """One column of a picture: the inputs, or a layer."""
+
+    depth: int
+    """0 for the inputs, and then each layer's number, counted from 1."""
+    units: np.ndarray
+    """Those that are shown."""
+    size: int
+    title: str
+    detail: str
+
+    @property
+    def left_out(self) -> int:
+        return self.size - len(self.units)
+
+
+def tiers_of(model: Model, most: int) -> list[Tier]:
+    """Of one network. A wide layer shows the `most` neurons with the largest weights."""
+    sizes = model.spec.sizes
+    depths = list(range(len(sizes)))
+    if len(model.spec.hidden) > MOST_LAYERS:
+        depths = depths[: MOST_LAYERS - 1] + depths[-3:]
+    tiers = []
+    for depth in depths:
+        units = np.sort(np.argsort(-_strengths(model, depth), kind="stable")[:most])
+        tiers.append(Tier(depth, units, sizes[depth], *_title_and_detail(model.spec, depth)))
+    return tiers
+
+
+def _strengths(model: Model, depth: int) -> np.ndarray:
+    """For each unit, the size of its weights in times that of its weights out."""
+    layers, size = model.params["layers"], model.spec.sizes[depth]
+    if depth == len(layers):
+        return np.ones(size)
+    outgoing = np.linalg.norm(layers[depth]["weights"], axis=1)
+    if depth:
+        return outgoing * np.linalg.norm(layers[depth - 1]["weights"], axis=0)
+    if model.spec.embedding:  # which passes the inputs on first
+        return (outgoing * np.abs(np.asarray(model.params["embedding"]["scale"])))[:size]
+    return outgoing
+
+
+def _title_and_detail(spec: Spec, depth: int) -> tuple[str, str]:
+    size = f"{spec.sizes[depth]:,}"
+    if not depth:
+        return "inputs", size
+    if depth > len(spec.hidden):
+        return "output", f"{size} × {spec.output_activation.name}"
+    layer = spec.hidden[depth - 1]
+    detail = f"{size} × {layer.activation.name}"
+    if layer.layer_norm:
+        detail += "\nlayer norm"
+    if layer.residual:
+        detail += "\nresidual"
+    return f"hidden {depth}", detail
+
+
+def weights_between(params: Params, left: Tier, right: Tier) -> np.ndarray | None:
+    """(left, right) weights, or None where something stands between the two."""
+    if right.depth != left.depth + 1 or (not left.depth and "embedding" in params):
+        return None
+    return np.asarray(params["layers"][left.depth]["weights"])[np.ix_(left.units, right.units)]
+
+
+def which_member(model: Model) -> str:
+    return f"This is the first of {model.members} members." if model.members else ""
+
+
+class Sheet:
+    """A figure of tiers, whose coordinates are inches from its lower left corner."""
+
+    def __init__(self, tiers: Sequence[Tier], width: float, body: float, note: str) -> None:
+        """`body` is the height between `floor`, which is above the note, and the headings."""
+        note = style.wrapped(note, width)
+        self.floor = 0.25 + 0.15 * (note.count("\n") + 1)
+        headings = 0.5 + 0.14 * max(tier.detail.count("\n") for tier in tiers)
+        self.height = self.floor + body + headings
+        self.figure = Figure((width, self.height), facecolor="white")
+        self.axes = self.figure.add_axes(
+            (0, 0, 1, 1), xlim=(0, width), ylim=(0, self.height), autoscale_on=False
+        )
+        self.axes.set_axis_off()
+        self.axes.text(0.12, 0.1, note, va="bottom", gid=style.NOTE, **plain(8.5, GREY))
+
+    def heading(self, tier: Tier, across: float) -> None:
+        up = self.height - 0.27
+        self.axes.text(
+            across, up, tier.title, ha="center", va="bottom", **plain(9.5, weight="bold")
+        )
+        self.axes.text(across, up - 0.03, tier.detail, ha="center", va="top", **plain(8.5, GREY))
+
+    def edges(self, lines: np.ndarray, weights: np.ndarray, largest: float) -> LineCollection:
+        """Lines (n, points, 2): blue if positive and orange if not, and thickest at `largest`."""
+        order = np.argsort(np.abs(weights))
+        order = order[weights[order] != 0]
+        size = np.minimum(np.abs(weights[order]) / (largest or 1), 1)
+        thinning = min(1, 6 / max(len(order), 1) ** 0.5)
+        colours = [BLUE if weight > 0 else ORANGE for weight in weights[order]]
+        widths = 0.2 + (0.4 + 2.1 * size) * thinning
+        drawn = LineCollection(
+            list(lines[order]), colors=colours or PALE, linewidths=widths, zorder=0.5
+        )
+        if len(order):
+            faintest = 0.55 if len(order) < 12 else 0.15
+            drawn.set_alpha(faintest + (0.85 - faintest) * size)
+        self.axes.add_collection(drawn, autolim=False)
+        return drawn
+
+    def bar(self, left: Tier, right: Tier, across: float, up: float, height: float) -> None:
+        """It stands for the embedding, or for the layers that there is no room for."""
+        skipped = right.depth - left.depth - 1
+        name = counted(skipped, "more layer") if skipped else "scale and embed"
+        reach, sides = max(height / 2, 0.62), [across - 0.12, across + 0.12]
+        self.axes.fill_between(sides, up - reach, up + reach, color="#e9ecef")
+        self.axes.text(across, up, name, rotation=90, ha="center", va="center", **plain(9))
+
+
+def network(model: Model, x: Rows | None = None) -> Figure:
     """The diagram: edges are blue if positive and orange if negative, and thicker if larger.
 
-    Given one row `x`, each node shows its value for that row.
+    Args:
+        x: One row, as `ffn.predict` takes it. Each node then shows its value for that row.
     """
-    model, which = one_network(model)
-    tiers = tiers_of(model, MOST_NODES)
-    values = None if x is None else _values(model, x)
+    first = member(model, 0)
+    tiers = tiers_of(first, MOST_NODES)
+    values = None if x is None else _values(first, x)
     inputs = [short(model.encoding.names[unit]) for unit in tiers[0].units]
-    outputs = [_output_name(model, unit) for unit in tiers[-1].units]
+    outputs = [short(_output_name(model, unit)) for unit in tiers[-1].units.tolist()]
+
     left, right = (max(0.6, 0.42 + LETTER * max(map(len, names))) for names in (inputs, outputs))
-    rows = max(len(tier.units) + bool(tier.hidden_units) for tier in tiers)
-    pitch, radius = (0.8, 0.21) if rows <= 4 else (0.42, 0.18 if values else 0.16)
     gap = max(1.25, min(2.2, 4.4 / (len(tiers) - 1)))
     width = max(4.6, left + right + gap * (len(tiers) - 1))
-    note = wrapped(_note(model, tiers, which, bool(values)), width)
-    floor = 0.25 + 0.15 * (note.count("\n") + 1)
-    ceiling = floor + (rows + 1) * pitch
-    figure, axes = sheet(width, ceiling + 0.5 + 0.14 * max(t.detail.count("\n") for t in tiers))
-    axes.text(0.12, 0.1, note, va="bottom", gid=NOTE, **plain(8.5, GREY))
+    slots = [min(tier.size, MOST_NODES + 1) for tier in tiers]  # the last may say how many more
+    pitch, radius = 0.8, 0.21
+    if max(slots) > 4:
+        pitch, radius = 0.42, 0.18 if values else 0.16
+    sheet = Sheet(tiers, width, (max(slots) + 1) * pitch, _note(model, tiers, bool(values)))
 
-    across = np.linspace(left, width - right, len(tiers))
-    middle, nodes = floor + (rows / 2 + 1) * pitch, []
-    for tier, place in zip(tiers, across, strict=True):
-        count = len(tier.units) + bool(tier.hidden_units)
-        up = middle + pitch * ((count - 1) / 2 - np.arange(count))
-        nodes.append(np.column_stack([np.full(count, place), up])[: len(tier.units)])
-        heading(axes, tier, place, figure.get_figheight() - 0.27)
-        _nodes(axes, tier, nodes[-1], radius, values[tier.depth] if values else None)
-        if tier.hidden_units:
-            more = f"+ {tier.hidden_units:,} more"
-            axes.text(place, up[-1], more, ha="center", va="center", **plain(8.5, GREY))
+    middle, nodes = sheet.floor + (max(slots) / 2 + 1) * pitch, []
+    for i, across in enumerate(np.linspace(left, width - right, len(tiers))):
+        tier, ups = tiers[i], middle + pitch * ((slots[i] - 1) / 2 - np.arange(slots[i]))
+        nodes.append(np.array([(across, up) for up in ups[: len(tier.units)]]))
+        sheet.heading(tier, across)
+        _draw_nodes(sheet, tier, nodes[i], radius, values[tier.depth] if values else None)
+        if tier.left_out:
+            more = f"+ {tier.left_out:,} more"
+            sheet.axes.text(across, ups[-1], more, ha="center", va="center", **plain(8.5, GREY))
     for pair, ends in zip(pairwise(tiers), pairwise(nodes), strict=True):
-        _join(axes, model, pair, ends, floor + pitch / 2, radius)
-    for names, points, side in ((inputs, nodes[0], -1), (outputs, nodes[-1], 1)):
-        for name, (place, height) in zip(names, points, strict=True):
-            look = plain(9.5, ha="left" if side > 0 else "right", va="center")
-            axes.text(place + side * (radius + 0.07), height, name, **look)
-    return figure
+        _join(sheet, first.params, pair, ends, sheet.floor + pitch / 2, radius)
+    for name, (across, up) in zip(inputs, nodes[0], strict=True):
+        sheet.axes.text(across - radius - 0.07, up, name, ha="right", va="center", **plain(9.5))
+    for name, (across, up) in zip(outputs, nodes[-1], strict=True):
+        sheet.axes.text(across + radius + 0.07, up, name, ha="left", va="center", **plain(9.5))
+    return sheet.figure
 
 
-def _values(model: Model, x: Any) -> list[np.ndarray]:
-    if len(x := encode(model, x)) != 1:
+def _values(model: Model, row: Rows) -> list[np.ndarray]:
+    """The values (units,) at each depth."""
+    x = encode(model, row)
+    if len(x) != 1:
         raise DataError(f"The diagram shows the values of one row, but got {len(x):,} rows.")
-    return [x[0], *(values[0] for _, values in next(traces(model, x)))]
+    return [x[0], *(layer.activations[0] for layer in next(traces(model, x)))]
 
 
 def _output_name(model: Model, unit: int) -> str:
-    targets = model.encoding.targets
-    if targets.task != "classification" or not targets.classes:
-        return short(Output(targets, int(unit)).name)
-    label = targets.classes[1 if model.spec.output.units == 1 else unit]
-    return short(label if isinstance(label, str) else f"{Output(targets).name} = {label}")
+    if model.spec.task != "classification":
+        return Output(model, unit).name
+    output = Output(model)
+    label = output.classes[1 if isinstance(model.head, Binary) else unit]
+    return label if isinstance(label, str) else f"{output.name} = {label}"
 
 
-def _note(model: Model, tiers: list[Tier], which: str, valued: bool) -> str:
-    notes = [which, "Blue weights are positive and orange ones negative; thicker is larger."]
+def _note(model: Model, tiers: Sequence[Tier], has_values: bool) -> str:
+    notes = ["Blue weights are positive and orange ones negative; thicker is larger."]
     if any(layer.bias for layer in model.spec.layers):
         notes.append("A square is the constant 1, whose weights are the biases.")
-    if any(tier.hidden_units for tier in tiers[:-1]):
+    if any(tier.left_out for tier in tiers[:-1]):
         notes.append("A wide layer shows the nodes with the largest weights.")
-    if valued and not model.encoding.identity:
+    if has_values and not model.encoding.identity:
         notes.append("Values are the network's own, after scaling.")
-    return " ".join(filter(None, notes))
+    return sentences(which_member(model), *notes)
 
 
-def _figure(value: float) -> str:
-    digits = f"{value + 0.0:.{3 if 1 <= abs(value) < 1000 else 2}g}"
-    return digits.replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
+def _rounded(value: float) -> str:
+    digits = 3 if 1 <= abs(value) < 1000 else 2
+    text = f"{value + 0.0:.{digits}g}"  # not -0
+    return text.replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
 
 
-def _nodes(
-    axes: Axes, tier: Tier, points: np.ndarray, radius: float, values: np.ndarray | None
+def _draw_nodes(
+    sheet: Sheet, tier: Tier, points: np.ndarray, radius: float, values: np.ndarray | None
 ) -> None:
-    for unit, point in zip(tier.units, points, strict=True):
-        fill: Any = "white"
+    for unit, (across, up) in zip(tier.units, points, strict=True):
+        fill: ColorType = "white"
         label = f"#{unit + 1}" if tier.title.startswith("hidden") else ""
         if values is not None:
-            fill = SIGNED(0.5 + 0.25 * values[unit] / max(np.abs(values).max(), 1))
-            label = _figure(round(float(values[unit]), 2))
-        axes.add_patch(Circle(point, radius, facecolor=fill, edgecolor=INK, linewidth=0.9))
+            fill = style.SIGNED(0.5 + 0.25 * values[unit] / max(np.abs(values).max(), 1))
+            label = _rounded(round(float(values[unit]), 2))
+        node = Circle((across, up), radius, facecolor=fill, edgecolor=INK, linewidth=0.9)
         size = min(9.5, 175 * radius / max(len(label), 3.3))
-        axes.text(point[0], point[1], label, ha="center", va="center_baseline", **plain(size))
+        sheet.axes.add_patch(node)
+        sheet.axes.text(across, up, label, ha="center", va="center_baseline", **plain(size))
 
 
 def _join(
-    axes: Axes,
-    model: Model,
+    sheet: Sheet,
+    params: Params,
     tiers: tuple[Tier, Tier],
-    ends: tuple[np.ndarray, np.ndarray],
+    nodes: tuple[np.ndarray, np.ndarray],
     floor: float,
     radius: float,
 ) -> None:
-    (left, right), (starts, stops) = tiers, ends
-    weights = weights_between(model.params, left, right)
-    place, layer = starts[0, 0], model.params["layers"][right.depth - 1]
-    numbered, top = weights is not None, 0.0
+    """The edges between two tiers' nodes (units, 2), and those from a bias node at `floor`."""
+    (left, right), (starts, stops) = tiers, nodes
+    axes, layer = sheet.axes, params["layers"][right.depth - 1]
+    weights = weights_between(params, left, right)
+    is_direct, across, largest = weights is not None, starts[0, 0], 0.0
     if weights is None:
-        top = np.abs(np.asarray(layer["weights"])).max()  # lest the biases alone look large
-        place = (starts[0, 0] + stops[0, 0]) / 2
-        heights = np.concatenate([starts[:, 1], stops[:, 1]])
-        between(
-            axes, left, right, place, (heights.max() + heights.min()) / 2, np.ptp(heights) + 0.2
-        )
-        for start, height in (*starts, *stops):
-            axes.plot([start, place], [height, height], color=PALE, zorder=0)
+        across = (starts[0, 0] + stops[0, 0]) / 2
+        ups = np.concatenate([starts[:, 1], stops[:, 1]])
+        sheet.bar(left, right, across, (ups.max() + ups.min()) / 2, np.ptp(ups) + 0.2)
+        for start, up in (*starts, *stops):
+            axes.plot([start, across], [up, up], color=PALE, zorder=0)
         starts, weights = starts[:0], np.zeros((0, len(stops)))
-    if (bias := layer.get("bias")) is not None:
+        largest = np.abs(np.asarray(layer["weights"])).max()  # lest the biases alone look large
+    if "bias" in layer:
         side = 1.5 * radius
-        corner = (place - side / 2, floor - side / 2)
+        corner = (across - side / 2, floor - side / 2)
         axes.add_patch(Rectangle(corner, side, side, facecolor="#f1f3f5", edgecolor=GREY))
-        axes.text(place, floor, "1", ha="center", va="center_baseline", **plain(9, GREY))
-        starts = np.vstack([starts, [place, floor]])
-        weights = np.vstack([weights, np.asarray(bias)[right.units]])
-    lines = np.stack(np.broadcast_arrays(starts[:, None], stops[None]), axis=2).reshape(-1, 2, 2)
-    edges(axes, lines, weights.ravel(), np.abs(weights).max(initial=top))
-    if numbered and weights.size <= MOST_NUMBERED_EDGES:
-        box = {"facecolor": "white", "linewidth": 0, "pad": 1}
-        for (start, stop), weight in zip(lines, weights.ravel().tolist(), strict=True):
-            if not weight:
-                axes.plot(*np.transpose([start, stop]), ":", color=PALE, linewidth=1, zorder=0)
-            colour = BLUE if weight > 0 else DARK_ORANGE if weight else GREY
-            look = plain(9, colour, ha="center", va="center", bbox=box)
-            across, up = 0.73 * start + 0.27 * stop
-            axes.text(across, up, _figure(weight), **look)
+        axes.text(across, floor, "1", ha="center", va="center_baseline", **plain(9, GREY))
+        starts = np.vstack([starts, [across, floor]])
+        weights = np.vstack([weights, np.asarray(layer["bias"])[right.units]])
+    lines = np.array([(start, stop) for start in starts for stop in stops]).reshape(-1, 2, 2)
+    sheet.edges(lines, weights.ravel(), np.abs(weights).max(initial=largest))
+    if is_direct and weights.size <= MOST_NUMBERED_EDGES:
+        for line, weight in zip(lines, weights.ravel().tolist(), strict=True):
+            _number_edge(sheet, line, weight)
+
+
+def _number_edge(sheet: Sheet, line: np.ndarray, weight: float) -> None:
+    if weight:
+        colour = BLUE if weight > 0 else style.DARK_ORANGE
+    else:
+        colour = GREY
+        sheet.axes.plot(*line.T, ":", color=PALE, linewidth=1, zorder=0)
+    across, up = 0.73 * line[0] + 0.27 * line[1]
+    look = plain(9, colour, ha="center", va="center", bbox=style.backing(1))
+    sheet.axes.text(across, up, _rounded(weight), **look)

@@ -1,83 +1,134 @@
-"""The rows behind a picture, and what can honestly be said of them."""
+"""What a picture shows: which of the model's outputs, on which rows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from jaxffn.data.chunks import is_streamed
-from jaxffn.data.examples import Examples, load_examples
-from jaxffn.data.targets import encode_targets
-from jaxffn.errors import DataError, log
-from jaxffn.network.ensembles import blend
-from jaxffn.workflows.explain.probes import member
-from jaxffn.workflows.model import Model
-from jaxffn.workflows.prediction import predictor, reading_spec
-from jaxffn.workflows.problem import split, test_file
-from jaxffn.workflows.scoring import answered, scores
+from jaxffn import files
+from jaxffn.data.splits import split
+from jaxffn.errors import DataError, log, without_notices
+from jaxffn.network.heads import Binary, Outcome, Softmax
+from jaxffn.spec.data import BUILT_IN
+from jaxffn.tables.sources import STREAMED_BYTES, Rows
+from jaxffn.tables.table import Label, Table
+from jaxffn.workflows.members import out_of_fold
+from jaxffn.workflows.model import Model, check_model, member
+from jaxffn.workflows.preparing import test_file
+from jaxffn.workflows.scoring import examples_for, outcome_of, scores
 
-Answers = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Estimates, encoded targets and weights."""
+UNREADABLE = (DataError, OSError, ImportError)
+
+
+class Output:
+    """The class, or one of several amounts or labels."""
+
+    def __init__(self, model: Model, index: int = 0) -> None:
+        self.head, self.targets, self.index = model.head, model.encoding.targets, index
+        self.count = 1 if self.targets.task == "classification" else self.targets.units
+        if index not in range(self.count):
+            raise DataError(f"`output` must be from 0 to {self.count - 1}, not {index!r}.")
+
+    @property
+    def name(self) -> str:
+        names = self.targets.names
+        if self.targets.task == "classification":
+            return names[0] if len(names) == 1 else "class"
+        if names:
+            return names[self.index]
+        return f"output {self.index + 1}" if self.count > 1 else "y"
+
+    @property
+    def classes(self) -> Sequence[Label]:
+        """Empty for an amount."""
+        return ("no", "yes") if self.targets.task == "multilabel" else self.targets.classes or ()
+
+    def predicted(self, estimate: np.ndarray) -> np.ndarray:
+        """Amounts (rows,) in the target's units, or log probabilities (rows, classes)."""
+        head = self.head
+        if self.targets.task == "multilabel":  # one label is a choice between two classes
+            head, estimate = Binary(head.spec), estimate[:, [self.index]]
+        if isinstance(head, Binary | Softmax):
+            return head.log_probabilities(estimate.astype(float))
+        return self.actual(head.answer(estimate))
+
+    def actual(self, y: np.ndarray) -> np.ndarray:
+        """(rows,) from encoded targets: amounts in the target's units, or class numbers."""
+        values = y.reshape(len(y), -1)[:, self.index]
+        if self.classes:
+            return values.astype(int)
+        return values * self.targets.scale[self.index] + self.targets.center[self.index]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Rows with their targets, and what can honestly be said of them."""
+
     model: Model
-    examples: Examples
+    table: Table
     kind: str
     """What follows the count in a caption, such as `test rows`."""
-    out_of_fold: Answers | None = None
+    out_of_fold: Outcome | None = None
+    """For an ensemble, each row's answer from the members that did not train on it."""
 
     @cached_property
-    def answers(self) -> Answers:
-        return self.out_of_fold or answered(self.model, self.examples)
+    def outcome(self) -> Outcome:
+        return self.out_of_fold or outcome_of(self.model, self.table)
 
     @cached_property
     def y(self) -> np.ndarray:
-        return encode_targets(self.model.encoding.targets, self.examples)
+        return self.model.encoding.targets.encode(self.table)
 
     def __str__(self) -> str:
-        return f"{len(self.examples):,} {self.kind}"
+        return f"{len(self.table):,} {self.kind}"
+
+    def scores(self) -> dict[str, float]:
+        return scores(self.model.spec, self.model.encoding.targets, self.outcome)
 
     def at_most(self, count: int) -> "Sample":
-        if len(self.examples) <= count:
+        if len(self.table) <= count:
             return self
-        rows = np.sort(np.random.default_rng(0).choice(len(self.examples), count, replace=False))
-        return Sample(self.model, self.examples.take(rows), f"of the {self}")
+        rows = np.sort(np.random.default_rng(0).choice(len(self.table), count, replace=False))
+        return Sample(self.model, self.table.take(rows), f"of the {self}")
 
 
-def sample_of(model: Model, x: Any, y: Any) -> Sample:
+def sample_of(model: Model, x: Rows | None, y: Rows | None) -> Sample:
     """The rows that were given, or else the spec's own."""
-    predictor(model)
-    examples = load_examples(reading_spec(model, x), x, y, encoding=model.encoding)
+    table = examples_for(model, x, y)
     if not model.history:
-        return Sample(model, examples, "rows")
+        return Sample(model, table, "rows")
     if x is None:
-        return Sample(model, examples, "rows of the spec's data, training rows included")
-    return Sample(model, examples, "given rows, which may include training rows")
+        return Sample(model, table, "rows of the spec's data, training rows included")
+    return Sample(model, table, "given rows, which may include training rows")
 
 
-def sample_if_any(model: Model, x: Any, y: Any) -> Sample | None:
+def sample_if_any(model: Model, x: Rows | None, y: Rows | None) -> Sample | None:
     """For pictures that can do without rows. Rows that were given must be right, though."""
-    predictor(model)
+    check_model(model)
     if x is not None or y is not None:
         return sample_of(model, x, y)
-    if not (model.spec.data and model.spec.data.source):
+    data = model.spec.data
+    if not (data and data.source):
         return None
     try:
-        if not is_streamed(model.spec, None):
-            return sample_of(model, x, y)
+        is_streamed = _is_large(data.source) if data.stream is None else data.stream
+        if not is_streamed:
+            return sample_of(model, None, None)
         reason = "It is streamed."
-    except (DataError, OSError, ImportError) as error:
+    except UNREADABLE as error:
         reason = str(error)
     log.warning("Drawing without the spec's data; pass rows (--data FILE) to use them. %s", reason)
     return None
 
 
-def scored_sample(model: Model, x: Any, y: Any) -> Sample:
+def _is_large(source: str) -> bool:
+    is_file = source not in BUILT_IN and files.exists(source)
+    return is_file and sum(files.sizes(source).values()) > STREAMED_BYTES
+
+
+def scored_sample(model: Model, x: Rows | None, y: Rows | None) -> Sample:
     """The rows that were given; or of the spec's own, those that were held out, if any were."""
     sample = sample_of(model, x, y)
     return (held_out(sample) or sample) if x is None else sample
@@ -90,52 +141,40 @@ def held_out(sample: Sample) -> Sample | None:
     if it gives the very scores that `fit` recorded.
     """
     model = sample.model
-    with without_notices(), suppress(DataError, OSError, ImportError):
-        for kind in ("test", "validation"):
-            part = _part(sample, kind) if kind in model.scores else None
-            if part and _agree(model, kind, part.answers):
+    with without_notices(), suppress(*UNREADABLE):
+        for kind, rows_of in (("test", _test_rows), ("validation", _validation_rows)):
+            part = rows_of(model, sample.table) if kind in model.scores else None
+            if part and _scores_as_recorded(part, kind):
                 return part
     return None
 
 
-@contextmanager
-def without_notices() -> Iterator[None]:
-    """For work on parts of the rows, whose counts of unseen values would only confuse."""
-    log.addFilter(none := lambda record: False)
-    try:
-        yield
-    finally:
-        log.removeFilter(none)
+def _scores_as_recorded(sample: Sample, kind: str) -> bool:
+    found, recorded = sample.scores(), sample.model.scores[kind]
+    names = [name for name in ("log_loss", "rmse", "mae") if name in recorded]
+    return all(np.isclose(found.get(n, np.nan), recorded[n], rtol=1e-4, atol=0) for n in names)
 
 
-def _agree(model: Model, kind: str, answers: Answers) -> bool:
-    found, stored = scores(model.spec, model.encoding.targets, *answers), model.scores[kind]
-    names = [name for name in ("log_loss", "rmse", "mae") if name in stored]
-    return all(np.isclose(found.get(name, np.nan), stored[name], 1e-4, 0) for name in names)
+def _test_rows(model: Model, table: Table) -> Sample | None:
+    _, rows = split(model.spec, table, np.arange(len(table)), own_validation=False)
+    tested = table.take(rows) if len(rows) else test_file(model.spec, model.encoding)
+    return Sample(model, tested, "test rows") if tested else None
 
 
-def _part(sample: Sample, kind: str) -> Sample | None:
-    model, examples, spec = sample.model, sample.examples, sample.model.spec
-    splits, test = split(spec, examples, np.arange(len(examples)), False)
-    if kind == "test":
-        tested = examples.take(test) if len(test) else test_file(spec, model.encoding)
-        return Sample(model, tested, "test rows") if tested else None
+def _validation_rows(model: Model, table: Table) -> Sample | None:
+    spec = model.spec
     if isinstance(spec.train.validation, str):
-        named = load_examples(spec, spec.train.validation, encoding=model.encoding)
-        return Sample(model, named, "validation rows")
-    held = examples.take(np.concatenate([rows for _, rows in splits]))
+        return Sample(model, examples_for(model, spec.train.validation), "validation rows")
+    splits, _ = split(spec, table, np.arange(len(table)), own_validation=False)
+    held = table.take(np.concatenate([one.held_out for one in splits]))
     if len(splits) == 1:
         return Sample(model, held, "validation rows") if len(held) else None
-    if not model.member_weights or len(model.member_weights) % len(splits):
+    if not model.members or model.members % len(splits):
         return None
-    folds = []
-    for fold, (_, rows) in enumerate(splits):
-        own = np.arange(fold, len(model.member_weights), len(splits))
-        each = [answered(member(model, i), examples.take(rows)) for i in own.tolist()]
-        shares = np.take(model.member_weights, own)
-        estimates = np.stack([answers[0] for answers in each]).astype(float)
-        estimate = blend(model.encoding.targets.task, estimates, shares / shares.sum())
-        folds.append((estimate, *each[0][1:]))
-    estimate, y, weight = map(np.concatenate, zip(*folds, strict=True))
-    kind = "rows, each answered by the members that did not train on it"
-    return Sample(model, held, kind, (estimate, y, weight))
+    folds = np.arange(model.members) % len(splits)
+    outcomes = []
+    for i, fold in enumerate(folds.tolist()):
+        outcome = outcome_of(member(model, i), table.take(splits[fold].held_out))
+        outcomes.append(outcome._replace(estimate=outcome.estimate.astype(float)))
+    blend = out_of_fold(model.head, outcomes, folds, np.array(model.member_weights))
+    return Sample(model, held, "rows, each answered by the members that did not train on it", blend)

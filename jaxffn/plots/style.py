@@ -31,10 +31,15 @@ def _families() -> list[str]:
     return ["DejaVu Sans", *(name for name in _WIDER_FONTS if name in installed)]
 
 
-def plain(size: float = 10, colour: str = INK, **more: Any) -> dict[str, Any]:
+def plain(size: float = 10, colour: str = INK, **more: object) -> dict[str, Any]:
     """Text properties under which a name such as `$x$` is drawn as it is written."""
     literal = {"parse_math": False, "usetex": False}
     return literal | {"fontfamily": _families(), "fontsize": size, "color": colour} | more
+
+
+def backing(pad: float, alpha: float | None = None) -> dict[str, Any]:
+    """A white box behind text that lies on a drawing."""
+    return {"facecolor": "white", "linewidth": 0, "pad": pad, "alpha": alpha}
 
 
 def short(name: object, most: int = 30) -> str:

@@ -1,168 +1,347 @@
-"""A model's answers over a plane, with the rows on top."""
+"""A model's answers over a plane through its inputs, with the rows on top."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 
-from jaxffn.data.targets import Targets
+from jaxffn.data.encoding import Encoding
+from jaxffn.data.statistics import principal_components, principal_components_of, sums_of_products
 from jaxffn.errors import DataError
-from jaxffn.network.scores import log_probabilities
-from jaxffn.plots.planes import Plane, plane_of
-from jaxffn.plots.samples import sample_if_any
-from jaxffn.plots.style import (
-    BLUE,
-    CLASS_COLOURS,
-    GREY,
-    INK,
-    MARKERS,
-    ORANGE,
-    chart,
-    legend,
-    name_axes,
-    plain,
-    short,
-)
+from jaxffn.plots import style
+from jaxffn.plots.samples import Output, Sample, sample_if_any
+from jaxffn.plots.style import BLUE, CLASS_COLOURS, GREY, INK, MARKERS, ORANGE, plain, short
+from jaxffn.tables.sources import Rows
+from jaxffn.tables.table import Column, Table
+from jaxffn.text import sentences, suggest
 from jaxffn.workflows.model import Model
-from jaxffn.workflows.prediction import predictor
+from jaxffn.workflows.predicting import predictor
 
 GRID = 160
-
-
-@dataclass(frozen=True)
-class Output:
-    """What a picture shows: the class, or one of several amounts or labels."""
-
-    targets: Targets
-    index: int = 0
-
-    def __post_init__(self) -> None:
-        count = 1 if self.targets.task == "classification" else self.targets.units
-        if self.index not in range(count):
-            raise DataError(f"`output` must be from 0 to {count - 1}, not {self.index!r}.")
-
-    @property
-    def name(self) -> str:
-        names = self.targets.names
-        if self.targets.task == "classification":
-            return names[0] if len(names) == 1 else "class"
-        numbered = f"output {self.index + 1}" if self.targets.units > 1 else "y"
-        return names[self.index] if names else numbered
-
-    @property
-    def classes(self) -> Sequence[object]:
-        """Empty for an amount."""
-        return ("no", "yes") if self.targets.task == "multilabel" else self.targets.classes or ()
-
-    def said(self, estimate: np.ndarray) -> np.ndarray:
-        """Amounts (n,) in the target's units, or log probabilities (n, classes)."""
-        if not self.classes:
-            return self.true(estimate)
-        z = estimate[:, [self.index]] if self.targets.task == "multilabel" else estimate
-        return log_probabilities("classification", z.astype(float))
-
-    def true(self, y: np.ndarray) -> np.ndarray:
-        """Amounts in the target's units, or class numbers."""
-        values = y.reshape(len(y), -1)[:, self.index]
-        if self.classes:
-            return values.astype(int)
-        return values * self.targets.scale[self.index] + self.targets.center[self.index]
+FEW_ROWS, MOST_DOTS = 20, 1500
+REACH = np.array([-2.5, 2.5])  # in deviations from the centre, where no dots decide the axes
 
 
 def regions(
     model: Model,
-    x: Any = None,
-    y: Any = None,
+    x: Rows | None = None,
+    y: Rows | None = None,
     *,
     columns: Sequence[str] | None = None,
     output: int = 0,
 ) -> Figure:
     """Decision regions, or the contours of an amount, with the rows on top.
 
-    The axes are the model's two columns, or those in `columns`, or else the first two principal
-    components. One column gives a curve. `output` picks one of several targets.
+    Args:
+        x, y: As for `ffn.evaluate`. Only principal components cannot do without rows.
+        columns: The two axes, or one for a curve. If None: the model's one or two columns of
+            numbers, or else the first two principal components.
+        output: Which of several targets or labels.
     """
     return draw_regions(model, plane_of(model, sample_if_any(model, x, y), columns), output)
 
 
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """A flat slice through a model's inputs. It has two axes, or one for a curve."""
+
+    names: tuple[str, ...]
+    limits: np.ndarray  # (axes, 2)
+    inputs_at: Callable[[np.ndarray], np.ndarray]
+    """From points (n, axes) to the network's inputs."""
+    note: str
+    dots: np.ndarray | None
+    """Where the sample's rows lie, (rows, axes)."""
+    sample: Sample | None = None
+
+    @property
+    def caption(self) -> str:
+        return sentences(f"Dots: {self.sample}." if self.sample else None, self.note)
+
+    def ticks(self, size: int) -> list[np.ndarray]:
+        """So many even steps along each axis."""
+        return [np.linspace(low, high, size) for low, high in self.limits]
+
+    def grid(self, size: int) -> np.ndarray:
+        """Points (size ** axes, axes), row by row from the bottom."""
+        return np.column_stack([axis.ravel() for axis in np.meshgrid(*self.ticks(size))])
+
+
+def is_flat(model: Model) -> bool:
+    """Whether one picture holds all that the model does."""
+    encoding = model.encoding
+    return _has_own_axes(encoding) or (encoding.basis is not None and encoding.width <= 2)
+
+
+def _has_own_axes(encoding: Encoding) -> bool:
+    kinds = encoding.columns.values()
+    return len(kinds) <= 2 and set(kinds) <= {"number", "boolean"}
+
+
+def plane_of(
+    model: Model, sample: Sample | None, columns: Sequence[str] | None = None, dots: bool = True
+) -> Plane:
+    """Without `dots`, nothing depends on a single row: not even the limits of the axes."""
+    encoding = model.encoding
+    sample = sample.at_most(MOST_DOTS) if sample else None
+    table = sample.table if sample else None
+    if columns is not None:
+        plane = _column_plane(encoding, _checked(encoding, columns), table)
+    elif _has_own_axes(encoding):
+        plane = _column_plane(encoding, tuple(encoding.columns), table)
+    else:
+        plane = _component_plane(encoding, table)
+    if plane.dots is None:
+        return plane
+    each = zip(plane.dots.T, plane.limits, strict=True)
+    limits = np.array([_limits(values, default, dots) for values, default in each])
+    if dots:
+        return replace(plane, limits=limits, sample=sample)
+    return replace(plane, limits=limits, dots=None)
+
+
+def _limits(values: np.ndarray, default: np.ndarray, dots: bool) -> np.ndarray:
+    values = values[~np.isnan(values)]
+    are_many = len(values) > FEW_ROWS
+    if dots and len(values):
+        low, high = values.min(), values.max()
+    elif are_many:
+        low, high = values.mean() + REACH * values.std()
+    else:
+        return default
+    share = 0.06 if are_many else 0.3
+    margin = share * (high - low) or max(abs(low) / 10, 1)
+    return np.array([low - margin, high + margin])
+
+
+def _checked(encoding: Encoding, columns: Sequence[str]) -> tuple[str, ...]:
+    names = (columns,) if isinstance(columns, str) else tuple(columns)
+    numeric = [name for name, kind in encoding.columns.items() if kind in ("number", "boolean")]
+    if len(names) not in (1, 2) or len(set(names)) < len(names):
+        raise DataError(f"`columns` takes one name, or two different ones, not {names}.")
+    for name in names:
+        if name not in numeric:
+            hint = suggest(name, numeric)
+            raise DataError(f"The model has no column of numbers {name!r}. {hint}")
+    return names
+
+
+def _column_plane(encoding: Encoding, names: tuple[str, ...], table: Table | None) -> Plane:
+    """Vary some columns, and hold each of the others at a typical value."""
+    held = {name: _typical(encoding, name, table) for name in encoding.columns if name not in names}
+
+    def inputs_at(points: np.ndarray) -> np.ndarray:
+        columns = {name: column.take(np.zeros(len(points), int)) for name, column in held.items()}
+        columns |= {name: Column("number", points[:, i]) for i, name in enumerate(names)}
+        return encoding.inputs(Table("the grid", columns, range(len(points))))
+
+    note = ""
+    if held:
+        how = "their medians or commonest values" if table else "fixed values"
+        note = f"The other columns are held at {how}, so a row's own answer may differ."
+    scaling = [_center_and_scale(encoding, name) for name in names]
+    limits = np.array([center + REACH * scale for center, scale in scaling])
+    dots = np.column_stack([table.numbers(name) for name in names]) if table else None
+    return Plane(names, limits, inputs_at, note, dots)
+
+
+def _center_and_scale(encoding: Encoding, name: str) -> tuple[float, float]:
+    """A column's, in training. Unscaled, the unit interval is in the middle."""
+    for i, number in enumerate(encoding.numbers):
+        if number.source == name and number.part in ("value", "days") and not encoding.identity:
+            return encoding.origin[i] + encoding.center[i], encoding.scale[i]
+    return 0.5, 1.0
+
+
+def _typical(encoding: Encoding, name: str, table: Table | None) -> Column:
+    """One cell: the column's median or commonest value or, without rows, a fixed one."""
+    if encoding.columns[name] == "category":
+        labels = [h.categories[0] for h in encoding.one_hots if h.source == name and h.categories]
+        if table:
+            column = table.column(name).as_category()
+            counts = column.counts()
+            labels = [column.labels[int(counts.argmax())]] if counts.any() else []
+        return Column.of_labels(np.zeros(1, np.int32), labels or [None])
+    value, _ = _center_and_scale(encoding, name)
+    if table and not table.column(name).missing.all():
+        value = float(np.nanquantile(table.numbers(name), 0.5, method="lower"))
+    return Column("number", np.array([value]))
+
+
+def _component_plane(encoding: Encoding, table: Table | None) -> Plane:
+    """The plane that lies closest to the encoded rows."""
+    count, width = min(2, encoding.width), encoding.width
+    x = encoding.inputs(table) if table else None
+    if encoding.basis is not None:
+        mean, basis = np.zeros(width), np.eye(width, count)
+    elif x is None or len(x) < 2:
+        raise DataError(
+            f"The model's {width:,} inputs do not fit on two axes. Pass rows, to draw it on their "
+            "principal components, or choose one or two `columns`."
+        )
+    elif len(x) <= width:
+        mean, basis = principal_components_of(x, count)
+    else:
+        mean, basis = principal_components(sums_of_products([x], x.mean(0)), x.mean(0), count)
+    dots, share, note = None, "", ""
+    if x is not None:
+        dots, variance = (x - mean) @ basis, x.var(0).sum()
+        if variance:
+            share = f", with {dots.var(0).sum() / variance:.0%} of their variance"
+    if width > count:
+        note = f"This is a slice through {width:,} inputs{share}, so a row's own answer may differ."
+    names = tuple(f"principal component {number + 1}" for number in range(count))
+    limits = np.tile(REACH, (count, 1))
+    return Plane(names, limits, lambda points: points @ basis.T + mean[None], note, dots)
+
+
 def draw_regions(model: Model, plane: Plane, index: int = 0) -> Figure:
-    output, run = Output(model.encoding.targets, index), predictor(model)
-    said = output.said(run(plane.grid(GRID, run.dtype), "estimates"))
-    notes = [f"Dots: {plane.sample}." if plane.sample else "", plane.note]
+    output, run, grid = Output(model, index), predictor(model), plane.grid(GRID)
+    blocks = (plane.inputs_at(grid[rows]) for rows in model.encoding.blocks(len(grid)))
+    estimate = np.concatenate([run(x.astype(run.dtype), "estimate") for x in blocks])
+    title, note = "Predictions", plane.caption
     if output.classes and len(plane.names) == 2:
-        notes.insert(0, "Paler is less sure.")
-    title = "Decision regions" if output.classes and len(plane.names) == 2 else "Predictions"
-    figure, axes = chart(title, " ".join(filter(None, notes)), (5, 4.9))
-    scale = scale_of(plane, output, said)
-    frame(axes, plane, output)
-    if images := [a for a in paint(axes, plane, output, said, scale) if isinstance(a, AxesImage)]:
-        add_key(axes, output, images[0])
+        title, note = "Decision regions", sentences("Paler is less sure.", note)
+    figure, axes = style.chart(title, note, (5, 4.9))
+    Surface(axes, plane, output).paint(estimate)
     return figure
 
 
-def scale_of(plane: Plane, output: Output, said: np.ndarray) -> Normalize:
-    """One scale for the amounts that were predicted and those that were seen."""
-    seen = output.true(plane.sample.y) if plane.sample else said.ravel()
-    low, high = np.nanmin(seen), np.nanmax(seen)
-    return Normalize(low, high) if low < high else Normalize(low - 1, high + 1)
+class Surface:
+    """One output over a plane. It can be painted again, for other weights."""
 
+    def __init__(self, axes: Axes, plane: Plane, output: Output) -> None:
+        self.axes, self.plane, self.output = axes, plane, output
+        self.actual = output.actual(plane.sample.y) if plane.sample else None
+        self.scale: Normalize | None = None
+        axes.set_xlim(*plane.limits[0])
+        if len(plane.names) == 2:
+            style.name_axes(axes, *plane.names)
+            axes.set_ylim(*plane.limits[1])
+        elif output.classes:
+            style.name_axes(axes, plane.names[0], f"probability of {output.name}")
+        else:
+            style.name_axes(axes, plane.names[0], output.name)
+        if 0 < len(output.classes) <= len(CLASS_COLOURS):
+            handles = [Line2D([], [], linestyle="", **_look(k)) for k in range(len(output.classes))]
+            style.legend(axes, handles, output.classes, output.name)
 
-def frame(axes: Axes, plane: Plane, output: Output) -> None:
-    """All that does not depend on the weights, bar the rows."""
-    height = f"probability of {output.name}" if output.classes else output.name
-    name_axes(axes, *(*plane.names, height)[:2])
-    axes.set_xlim(*plane.limits[0])
-    if len(plane.names) == 2:
-        axes.set_ylim(*plane.limits[1])
-    if 0 < len(output.classes) <= len(CLASS_COLOURS):
-        handles = [Line2D([], [], linestyle="", **_look(k)) for k in range(len(output.classes))]
-        legend(axes, handles, output.classes, output.name)
+    def paint(self, estimate: np.ndarray) -> list[Artist]:
+        """Draw estimates (points, units) on the plane's grid, and the rows; return what is new."""
+        predicted = self.output.predicted(estimate)
+        if len(self.plane.names) == 1:
+            return self._curves(predicted)
+        size = round(len(predicted) ** 0.5)
+        predicted = predicted.reshape(size, size, *predicted.shape[1:])
+        return self._regions(predicted) if self.output.classes else self._contours(predicted)
 
+    def _curves(self, predicted: np.ndarray) -> list[Artist]:
+        axes, dots, actual = self.axes, self.plane.dots, self.actual
+        (across,) = self.plane.ticks(len(predicted))
+        drawn: list[Artist] = []
+        if not self.output.classes:
+            drawn += axes.plot(across, predicted, color=ORANGE, linewidth=2, zorder=3)
+            if dots is not None and actual is not None:
+                drawn.append(axes.scatter(dots, actual, 12, BLUE, alpha=0.6, linewidths=0))
+            return drawn
+        for k, curve in enumerate(np.exp(predicted.T)):
+            drawn += axes.plot(across, curve, color=_look(k)["color"], linewidth=2, zorder=3)
+        if dots is not None and actual is not None:  # a row for each class, below the curves
+            drawn += self._dots(np.column_stack([dots, -0.05 * (1 + actual)]))
+        axes.set_yticks(np.linspace(0, 1, 5))
+        return drawn
 
-def add_key(axes: Axes, output: Output, image: AxesImage) -> None:
-    if not output.classes:
-        strip = axes.inset_axes((0, 1.03, 1, 0.035))
-        bar = axes.figure.colorbar(image, strip, location="top", extend="both")
+    def _contours(self, amounts: np.ndarray) -> list[Artist]:
+        if self.scale is None:  # the first painting settles it, so that later ones compare
+            self.scale = _scale_of(amounts if self.actual is None else self.actual)
+            self._add_colour_bar(self.scale)
+        drawn = [self._image(amounts)]
+        if np.ptp(amounts) > 0:
+            thin: dict[str, Any] = {"linewidths": 0.5, "linestyles": "solid", "alpha": 0.6}
+            across, up = self.plane.ticks(len(amounts))
+            drawn.append(self.axes.contour(across, up, amounts, 8, colors="white", **thin))
+        return drawn + self._dots(self.plane.dots)
+
+    def _add_colour_bar(self, scale: Normalize) -> None:
+        strip = self.axes.inset_axes((0, 1.03, 1, 0.035))
+        colours = ScalarMappable(scale, "viridis")
+        bar = self.axes.figure.colorbar(colours, strip, location="top", extend="both")
         bar.ax.locator_params(nbins=5)
-        bar.set_label(short(output.name, 44), **plain(9))
+        bar.set_label(short(self.output.name, 44), **plain(9))
         bar.ax.tick_params(colors=GREY, labelsize=8)
         bar.ax.spines[:].set_visible(False)
 
+    def _regions(self, log_p: np.ndarray) -> list[Artist]:
+        """From log probabilities (size, size, classes)."""
+        across, up = self.plane.ticks(len(log_p))
+        winners, ranked = log_p.argmax(-1), np.sort(log_p, axis=-1)
+        first, second = ranked[..., -1], ranked[..., -2]
+        drawn = [self._image(_tints(log_p))]
+        for k in np.unique(winners)[1:]:
+            lead = log_p[..., k] - np.where(log_p[..., k] == first, second, first)
+            drawn.append(self.axes.contour(across, up, lead, [0], colors=INK, linewidths=1.1))
+        if len(self.output.classes) > len(CLASS_COLOURS):
+            drawn += self._region_names(winners)
+        return drawn + self._dots(self.plane.dots)
+
+    def _region_names(self, winners: np.ndarray) -> list[Artist]:
+        """Where colours repeat, regions carry their names: the largest first, if there is room."""
+        across, up = self.plane.ticks(len(winners))
+        letter = 0.11 * self.axes.figure.dpi * len(across) / self.axes.bbox.width  # in grid cells
+        look = plain(9, ha="center", va="center", bbox=style.backing(1.5, 0.85), clip_on=True)
+        areas, free = np.bincount(winners.ravel()), np.ones_like(winners, bool)
+        drawn: list[Artist] = []
+        for k in np.argsort(-areas):
+            if areas[k] <= winners.size / 200:
+                break
+            cells, name = np.argwhere(winners == k), short(self.output.classes[k], 14)
+            row, column = cells[np.square(cells - cells.mean(0)).sum(1).argmin()]
+            tall, wide = int(letter) + 1, int(0.4 * letter * len(name)) + 1
+            room = free[max(row - tall, 0) : row + tall, max(column - wide, 0) : column + wide]
+            if room.all():
+                room[:] = False
+                drawn.append(self.axes.text(across[column], up[row], name, **look))
+        return drawn
+
+    def _image(self, pixels: np.ndarray) -> Artist:
+        place: dict[str, Any] = {"origin": "lower", "extent": tuple(self.plane.limits.ravel())}
+        return self.axes.imshow(
+            pixels, "viridis", self.scale, aspect="auto", interpolation="bilinear", **place
+        )
+
+    def _dots(self, points: np.ndarray | None) -> list[Artist]:
+        if points is None or self.actual is None:
+            return []
+        size = float(np.clip(400 / len(points) ** 0.5, 9, 70))
+        look: dict[str, Any] = {"s": size, "edgecolors": "white", "linewidths": 0.4, "zorder": 2.5}
+        across, up = points.T
+        if not self.output.classes:
+            colours: dict[str, Any] = {"c": self.actual, "cmap": "viridis", "norm": self.scale}
+            return [self.axes.scatter(across, up, **colours, **look)]
+        kinds = self.actual % (len(CLASS_COLOURS) * len(MARKERS))
+        commonest_first = sorted(np.unique(kinds), key=lambda k: -np.sum(kinds == k))
+        return [
+            self.axes.scatter(across[kinds == k], up[kinds == k], **_look(k), **look)
+            for k in commonest_first
+        ]
+
+
+def _scale_of(amounts: np.ndarray) -> Normalize:
+    low, high = np.nanmin(amounts), np.nanmax(amounts)
+    return Normalize(low, high) if low < high else Normalize(low - 1, high + 1)
+
 
 def _look(number: int) -> dict[str, Any]:
+    """A class's colour and marker."""
     colour = CLASS_COLOURS[number % len(CLASS_COLOURS)]
     return {"color": colour, "marker": MARKERS[number % len(MARKERS)]}
-
-
-def paint(
-    axes: Axes, plane: Plane, output: Output, said: np.ndarray, scale: Normalize
-) -> list[Artist]:
-    """Draw the answers on the plane's grid, and the rows; return all that was drawn."""
-    if len(plane.names) == 1:
-        return _curves(axes, plane, output, said)
-    size = round(len(said) ** 0.5)
-    across, up = (np.linspace(low, high, size) for low, high in plane.limits)
-    said = said.reshape(size, size, *said.shape[1:])
-    place: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "bilinear"}
-    place["extent"] = tuple(plane.limits.ravel())
-    if output.classes:
-        drawn = [axes.imshow(_tints(said), **place), *_borders(axes, across, up, said)]
-        drawn += _region_names(axes, across, up, said, output.classes)
-    else:
-        drawn = [axes.imshow(said, "viridis", scale, **place)]
-        if np.ptp(said) > 0:
-            thin: dict[str, Any] = {"linewidths": 0.5, "linestyles": "solid", "alpha": 0.6}
-            drawn.append(axes.contour(across, up, said, 8, colors="white", **thin))
-    if plane.sample and plane.dots is not None:
-        drawn += _dots(axes, plane.dots, output, output.true(plane.sample.y), scale)
-    return drawn
 
 
 def _tints(log_p: np.ndarray) -> np.ndarray:
@@ -171,70 +350,3 @@ def _tints(log_p: np.ndarray) -> np.ndarray:
     colours = np.array([to_rgb(_look(k)["color"]) for k in range(classes)])
     sure = (np.exp(log_p.max(-1, keepdims=True)) * classes - 1) / (classes - 1)
     return 1 - (0.1 + 0.24 * sure) * (1 - colours[log_p.argmax(-1)])
-
-
-def _borders(axes: Axes, across: np.ndarray, up: np.ndarray, log_p: np.ndarray) -> list[Artist]:
-    winners = np.unique(log_p.argmax(-1))
-    second, first = np.moveaxis(np.sort(log_p, axis=-1)[..., -2:], -1, 0)
-    return [
-        axes.contour(across, up, lead, [0], colors=INK, linewidths=1.1)
-        for k in winners[1:]
-        for lead in [log_p[..., k] - np.where(log_p[..., k] == first, second, first)]
-    ]
-
-
-def _region_names(
-    axes: Axes, across: np.ndarray, up: np.ndarray, log_p: np.ndarray, classes: Sequence[object]
-) -> list[Artist]:
-    """Where there are more classes than colours, regions carry their names, the largest first."""
-    drawn: list[Artist] = []
-    winner = log_p.argmax(-1)
-    areas, free = np.bincount(winner.ravel()), np.ones_like(winner, bool)
-    letter = 0.11 * axes.figure.dpi * len(across) / axes.bbox.width  # in cells of the grid
-    box = {"facecolor": "white", "linewidth": 0, "alpha": 0.85, "pad": 1.5}
-    look = plain(9, ha="center", va="center", bbox=box, clip_on=True)
-    for k in np.argsort(-areas) if len(classes) > len(CLASS_COLOURS) else ():
-        if len(cells := np.argwhere(winner == k)) > winner.size / 200:
-            row, column = cells[np.square(cells - cells.mean(0)).sum(1).argmin()]
-            name = short(classes[k], 14)
-            tall, wide = int(letter) + 1, int(0.4 * letter * len(name)) + 1
-            room = free[max(row - tall, 0) : row + tall, max(column - wide, 0) : column + wide]
-            if room.all():
-                room[:] = False
-                drawn.append(axes.text(across[column], up[row], name, **look))
-    return drawn
-
-
-def _dots(
-    axes: Axes, dots: np.ndarray, output: Output, truth: np.ndarray, scale: Normalize
-) -> list[Artist]:
-    size = float(np.clip(400 / len(dots) ** 0.5, 9, 70))
-    look: dict[str, Any] = {"s": size, "edgecolors": "white", "linewidths": 0.4, "zorder": 2.5}
-    across, up = dots.T
-    if not output.classes:
-        return [axes.scatter(across, up, c=truth, cmap="viridis", norm=scale, **look)]
-    looks = truth % (len(CLASS_COLOURS) * len(MARKERS))
-    commonest_first = sorted(np.unique(looks), key=lambda k: -np.sum(looks == k))
-    return [
-        axes.scatter(across[looks == k], up[looks == k], **_look(k), **look)
-        for k in commonest_first
-    ]
-
-
-def _curves(axes: Axes, plane: Plane, output: Output, said: np.ndarray) -> list[Artist]:
-    low, high = plane.limits[0]
-    across = np.linspace(low, high, len(said))
-    drawn: list[Artist] = []
-    for k, curve in enumerate(np.exp(said.T) if output.classes else [said]):
-        colour = _look(k)["color"] if output.classes else ORANGE
-        drawn += axes.plot(across, curve, color=colour, linewidth=2, zorder=3)
-    if plane.sample and plane.dots is not None:
-        truth = output.true(plane.sample.y)
-        if output.classes:  # a row of marks for each class, below the curves
-            below = np.column_stack([plane.dots, -0.05 * (1 + truth)])
-            drawn += _dots(axes, below, output, truth, Normalize())
-        else:
-            drawn.append(axes.scatter(plane.dots, truth, 12, BLUE, alpha=0.6, linewidths=0))
-    if output.classes:
-        axes.set_yticks(np.linspace(0, 1, 5))
-    return drawn

@@ -1,0 +1,243 @@
+"""The report: one HTML page that needs no network and no other file."""
+
+import base64
+import io
+import os
+from collections.abc import Iterator
+from html import escape
+from importlib import resources
+from string import Template
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+from matplotlib.text import Text
+
+from jaxffn import files
+from jaxffn.errors import each_notice_once, without_notices
+from jaxffn.explain.neurons import findings, neurons
+from jaxffn.network.params import count, unstack
+from jaxffn.plots import charts
+from jaxffn.plots.diagram import network
+from jaxffn.plots.maps import NeuronMaps
+from jaxffn.plots.samples import Output, Sample, held_out, sample_if_any
+from jaxffn.plots.style import NOTE
+from jaxffn.plots.surfaces import draw_regions, is_flat, plane_of
+from jaxffn.spec.document import plain
+from jaxffn.spec.loader import file_fields, raw_text
+from jaxffn.tables.sources import Rows
+from jaxffn.text import html_table, sentences
+from jaxffn.workflows.model import Model, Snapshots, score_rows
+
+MOST_OUTPUTS, MOST_FRAMES = 4, 20
+MOST_SURVEYED = 20_000  # rows
+CSS_DPI, SHARP_DPI = 96, 192
+FRAME_PIXELS = 700_000
+
+
+def report(model: Model, x: Rows | None = None, y: Rows | None = None, *, rows: bool = True) -> str:
+    """An HTML page of the scores, the pictures that fit the model, its redundancy and its spec.
+
+    Args:
+        x, y: As for `evaluate`. If None, the spec's own data, if that can be read.
+        rows: If False, the page shows only summaries of the rows.
+    """
+    with each_notice_once():
+        sample = sample_if_any(model, x, y)
+        held = held_out(sample) if sample else None
+        sections = {
+            "Scores": [*_scores(model, sample, held), *_charts(model, sample, held, rows)],
+            "What it learned" if model.history else "What it does": [*_maps(model, sample, rows)],
+            "The network": [*_network(model)],
+            "Redundancy": [*_redundancy(model, sample)],
+            "The spec": [_spec(model)],
+        }
+    body = [*_header(model), _notice(model, sample, rows)]
+    for title, parts in sections.items():
+        if parts:
+            body += [f"<h2>{title}</h2>", *parts]
+    template = resources.files("jaxffn.plots").joinpath("page.html").read_text(encoding="utf-8")
+    return Template(template).substitute(title=escape(model.spec.name), body="\n".join(body))
+
+
+def _header(model: Model) -> Iterator[str]:
+    spec, names = model.spec, model.encoding.targets.names
+    if len(names) > 5:
+        names = (*names[:5], "…")
+    task = f"{spec.task} of {', '.join(names)}" if names else spec.task
+    layers = f"{'-'.join(map(str, spec.sizes))} network"
+    what = f"An ensemble of {model.members}, each a {layers}" if model.members else f"A {layers}"
+    yield f"<h1>{escape(spec.name)}</h1>"
+    yield _paragraph(f"{what} with {count(spec):,} parameters, for {task}.")
+
+
+def _notice(model: Model, sample: Sample | None, rows: bool) -> str:
+    """Whether the page can be shared without sharing the data."""
+    if sample and rows:
+        return (
+            '<p class="notice rows">This page holds rows of the data, as dots in its pictures. '
+            "To share it without them, use <code>--no-rows</code> or <code>rows=False</code>.</p>"
+        )
+    notes = ["This page holds no rows of the data."]
+    if model.history:
+        notes.append("It does name columns and categories, and shows summaries such as scores.")
+    if not sample:
+        notes.append("For more pictures, pass some with <code>--data FILE</code> or in Python.")
+    return f'<p class="notice">{sentences(*notes)}</p>'
+
+
+def _scores(model: Model, sample: Sample | None, held: Sample | None) -> Iterator[str]:
+    scores, notes = dict(model.scores), []
+    if "validation" in scores:
+        notes += ["Validation rows were not trained on, but may have chosen the weights to keep."]
+        if model.members:
+            notes.append("Each was answered by the members that held it out.")
+    if "test" in scores:
+        notes.append("Test rows had no part in training.")
+    if scores:
+        guess = "mean" if model.spec.task == "regression" else "class frequencies"
+        notes.append(f"A baseline always predicts the training rows' {guess}.")
+    elif model.history:
+        notes.append("No rows were held out in training.")
+    if sample and not held:
+        scores["these rows"] = sample.scores()
+        notes.append(f"“These rows” are the {sample}.")
+    if scores and model.spec.positive_class is not None:
+        notes.append(f"F1 and AUC are for the class “{model.spec.positive_class}”.")
+    if scores:
+        yield _div("wide", html_table(score_rows(scores)))
+    if notes:
+        yield _paragraph(sentences(*notes))
+
+
+def _charts(model: Model, sample: Sample | None, held: Sample | None, rows: bool) -> Iterator[str]:
+    pictures = []
+    if model.history.get("loss"):
+        pictures.append(_picture(charts.history(model), "Learning curves"))
+    if sample:
+        pictures += _error_charts(held or sample, rows)
+    if sample and len(model.encoding.columns) > 1:
+        shuffled = held if held and not held.out_of_fold else sample
+        pictures.append(_picture(charts.draw_importance(shuffled), "Importance of each column"))
+    if pictures:
+        yield _div("pictures", *pictures)
+
+
+def _error_charts(sample: Sample, rows: bool) -> Iterator[str]:
+    model = sample.model
+    if model.spec.task == "classification":
+        yield _picture(charts.draw_confusion(sample), "Confusion matrix")
+    if model.classes:
+        yield _picture(charts.draw_calibration(sample), "Calibration")
+    elif rows:
+        for i in _outputs(model):
+            about = f"Predicted against actual {Output(model, i).name}"
+            yield _picture(charts.draw_predicted(sample, i), about)
+
+
+def _outputs(model: Model) -> range:
+    return range(min(Output(model).count, MOST_OUTPUTS))
+
+
+def _maps(model: Model, sample: Sample | None, rows: bool) -> Iterator[str]:
+    if not is_flat(model) and (sample is None or len(sample.table) < 2):
+        return  # principal components need rows
+    plane, outputs = plane_of(model, sample, dots=rows), _outputs(model)
+    axes = " and ".join(plane.names)
+    has_maps = is_flat(model) or bool(model.spec.hidden)
+    if model.members or len(outputs) > 1 or not has_maps:  # else the maps end in this very picture
+        about = f"The model's answers over {axes}"
+        yield _div("pictures", *(_picture(draw_regions(model, plane, i), about) for i in outputs))
+    if has_maps:
+        maps, about = NeuronMaps(model, plane), f"Each neuron's value, and the output, over {axes}"
+        if model.snapshots:
+            yield _replay(maps, model.snapshots, about)
+        else:
+            yield _picture(maps.figure, about)
+
+
+def _network(model: Model) -> Iterator[str]:
+    layers = model.spec.summary()
+    has_options = any(row[-1] for row in layers[1:])
+    yield _div("diagram", _picture(network(model), "Diagram of the network"))
+    yield _div("wide", html_table(layers if has_options else [row[:-1] for row in layers]))
+
+
+def _redundancy(model: Model, sample: Sample | None) -> Iterator[str]:
+    if not (sample and model.spec.hidden):
+        return
+    sample = sample.at_most(MOST_SURVEYED)
+    with without_notices():
+        items = [f"<li>{escape(text)}</li>" for text in findings(neurons(model, sample.table))]
+    which = f", for the first of {model.members} members" if model.members else ""
+    yield _paragraph(f"Found on {sample}{which}.")
+    yield f"<ul>{''.join(items)}</ul>"
+
+
+def _spec(model: Model) -> str:
+    """Files go by their last name alone, since a folder's name may say who or where one is."""
+    raw = plain(model.spec)
+    for section, key in file_fields(raw):
+        path = files.public(section[key]).replace("\\", "/")
+        section[key] = os.path.basename(path.rstrip("/"))
+    return f"<pre>{escape(raw_text(raw, 'yaml'))}</pre>"
+
+
+def _paragraph(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _div(css_class: str, *parts: str) -> str:
+    return f'<div class="{css_class}">{"".join(parts)}</div>'
+
+
+def _picture(figure: Figure, description: str) -> str:
+    return _captioned(figure, _img(figure, description, SHARP_DPI))
+
+
+def _replay(maps: NeuronMaps, snapshots: Snapshots, description: str) -> str:
+    """A slider over the snapshots. It ends on the model's own weights, which may be earlier."""
+    figure, steps = maps.figure, snapshots.steps
+    last = _img(figure, description, SHARP_DPI, 'data-moment="the weights that were kept"')
+    chosen = np.unique(np.linspace(0, len(steps) - 1, MOST_FRAMES).round().astype(int))
+    dpi, frames = int((FRAME_PIXELS / figure.get_size_inches().prod()) ** 0.5), []
+    for i in chosen.tolist():
+        maps.paint(unstack(snapshots.params, i))
+        moment = f"step {steps[i]:,} of {steps[-1]:,}" if steps[i] else "before training"
+        frames.append(_img(figure, description, dpi, f'data-moment="{moment}" hidden'))
+    return (
+        '<div class="slider"><button type="button">Play</button>'
+        f'<input type="range" aria-label="Moment of training" min="0" max="{len(frames)}" '
+        f'value="{len(frames)}"><output></output></div>'
+        f'<div id="frames">{_captioned(figure, "".join([*frames, last]))}</div>'
+    )
+
+
+def _notes(figure: Figure) -> list[Text]:
+    return [text for text in (*figure.texts, *figure.axes[0].texts) if text.get_gid() == NOTE]
+
+
+def _captioned(figure: Figure, images: str) -> str:
+    caption = " ".join(word for note in _notes(figure) for word in note.get_text().split())
+    return (
+        f'<figure style="--width: {figure.get_figwidth() * CSS_DPI:.0f}px">'
+        f"<div>{images}</div><figcaption>{escape(caption)}</figcaption></figure>"
+    )
+
+
+def _img(figure: Figure, description: str, dpi: int, attributes: str = "") -> str:
+    """An image that holds its own pixels, but for the note: as text, that is legible on a phone."""
+    figure.set_dpi(dpi)
+    canvas: Any = FigureCanvasAgg(figure)  # whose methods have no types
+    canvas.draw()
+    foot = max((note.get_window_extent().y1 + 1 for note in _notes(figure)), default=0)
+    pixels, file = np.asarray(canvas.buffer_rgba()), io.BytesIO()
+    pixels = pixels[: len(pixels) - int(foot)]
+    imsave(file, pixels, format="webp", pil_kwargs={"quality": 82, "method": 1})
+    height, width = (round(size * CSS_DPI / dpi) for size in pixels.shape[:2])
+    return (
+        f'<img alt="{escape(description)}" width="{width}" height="{height}" {attributes} '
+        f'src="data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}">'
+    )
