@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import jaxffn as ffn
-from jaxffn.spec.changes import parse_setting
-from jaxffn.workflows.recipes import recipe
+from jaxffn.spec.document import parse_setting
+from jaxffn.spec.loader import recipe
 
 
 def ours(task: str, target: str, train: pd.DataFrame, test: pd.DataFrame, changes: dict) -> dict:

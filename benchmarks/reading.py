@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import jaxffn as ffn
 from benchmarks.timing import Result, figures, interleaved
-from jaxffn.data.examples import load_examples
-from jaxffn.workflows.problem import prepare
+from jaxffn.tables.sources import Source
+from jaxffn.workflows.dividing import divide, open_examples
+from jaxffn.workflows.preparing import prepare, settle
 
 ROWS = 1_000_000
 
@@ -45,7 +47,9 @@ def _ours(path: Path) -> object:
     """All that `fit` does before its first step."""
     data = {"source": path, "target": "target"}
     spec = ffn.load_spec({"task": "classification", "data": data, "train": {"validation": 0}})
-    return prepare(spec, load_examples(spec), np.arange(ROWS))
+    with ExitStack() as stack:
+        division = divide(spec, stack.enter_context(open_examples(spec, Source(None))), False)
+        return prepare(stack, division, *settle(division.spec, division.training), None)
 
 
 def _theirs(path: Path) -> object:

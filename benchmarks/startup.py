@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.timing import Result, figures, interleaved
-from jaxffn.data.datasets import PENGUINS
+from jaxffn.tables.datasets import PENGUINS
 
 SCRIPT = """
 import sys

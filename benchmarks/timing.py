@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from jaxffn.spec.summary import aligned
+from jaxffn.text import aligned
 
 SECONDS = 0.6  # of work in each timed call
 

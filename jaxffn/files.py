@@ -107,12 +107,13 @@ def reading(location: Location) -> IO[bytes]:
 @contextmanager
 def writing(location: Location) -> Iterator[IO[bytes]]:
     """Write a file that appears whole or not at all; an existing one survives a failure."""
-    with _named(location), _atomic(location) as file:
+    with named(location), _atomic(location) as file:
         yield file
 
 
 @contextmanager
-def _named(location: Location) -> Iterator[None]:
+def named(location: Location) -> Iterator[None]:
+    """Have a failure to write name the file."""
     try:
         yield
     except BrokenPipeError:
@@ -166,6 +167,6 @@ def check_writable(location: Location) -> None:
     if is_pipe(name):
         return
     probe = f"{name}.{secrets.token_hex(4)}.partial"
-    with _named(name), _atomic(probe):
+    with named(name), _atomic(probe):
         pass
     remove(probe)

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from jaxffn.errors import DataError, SpecError, require
-from jaxffn.spec.loader import SpecSource, load_spec, override
+from jaxffn.spec.loader import SpecSource, load_spec, override, recipe
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.table import canonical, numbered
 from jaxffn.workflows.fitting import fit
 from jaxffn.workflows.model import Model
 from jaxffn.workflows.predicting import predict, predict_proba
-from jaxffn.workflows.preparing import build, recipe
+from jaxffn.workflows.preparing import build
 
 require("sklearn", "sklearn")
 

@@ -23,12 +23,12 @@ def random_params(spec, *lead):
     return jax.tree.map(draw, shapes(spec))
 
 
-def fitted(spec, x=None, y=None, *, validation=0, member_weights=None):
+def fitted(spec, x=None, y=None, *, validation=0, seed=0, member_weights=None):
     """A model with random params, a settled spec, and an encoding that is fitted on these rows.
 
     `validation` is the share of the rows that is held out from the encoding.
     """
-    spec = ffn.override(ffn.load_spec(spec), {"train": {"validation": validation}})
+    spec = ffn.override(ffn.load_spec(spec), {"train": {"validation": validation, "seed": seed}})
     lead = [len(member_weights)] if member_weights else []
     params = random_params(ffn.resolve(spec, x, y), *lead)
     return replace(ffn.build(spec, params, rows=(x, y)), member_weights=member_weights)

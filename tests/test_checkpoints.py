@@ -17,7 +17,7 @@ from processes import ended, python
 import jaxffn as ffn
 from jaxffn import files
 from jaxffn.cli.main import main
-from jaxffn.training import lanes
+from jaxffn.training import driver
 from jaxffn.workflows import archives
 
 X = np.random.default_rng(0).normal(size=(301, 3)).astype(np.float32)
@@ -63,7 +63,7 @@ def path(tmp_path):
 @pytest.fixture
 def short_strides(monkeypatch):
     """Return to the host after every step or two, so that runs stop in the middle of an epoch."""
-    monkeypatch.setattr(lanes, "SECONDS_A_CALL", 1e-9)
+    monkeypatch.setattr(driver, "SECONDS_A_CALL", 1e-9)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savetxt("rows.csv", np.c_[X, Y], "%.4f", ",", header="a,b,c,y", comments="")
     ffn.save_spec(ffn.override(SPEC, {"data": {"source": "rows.csv", "target": "y"}}), "spec.yaml")
-    monkeypatch.setattr("jaxffn.cli.train.prepare_jax", lambda _: None)
+    monkeypatch.setattr("jaxffn.cli.runtime.prepare_jax", lambda _: None)
     return lambda *options: main(["train", "spec.yaml", "--out", "out", *options])
 
 
@@ -189,7 +189,7 @@ def test_ctrl_c_then_afresh_then_resumed_then_done(train, tmp_path, monkeypatch,
     os.remove("out")
     with monkeypatch.context() as patch:
         ctrl_c = after(5, lambda: signal.raise_signal(signal.SIGINT))
-        patch.setattr("jaxffn.cli.progress._lines", lambda: ctrl_c)
+        patch.setattr("jaxffn.cli.runtime._lines", lambda: ctrl_c)
         assert train() == 130
     assert "Stopped. The run is saved in out.checkpoint." in capsys.readouterr().err
     assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
@@ -216,13 +216,11 @@ def test_twenty_kills(train, tmp_path):
 
 def kill_again_and_again():
     """Each run is a fork, made before JAX starts, so that only one of them pays for the imports."""
-    import jaxffn.cli.train
-    import jaxffn.data.tables  # noqa: F401
 
     def start(out, cut=None, seconds_a_call=0.2):
         if child := os.fork():
             return child
-        lanes.SECONDS_A_CALL = seconds_a_call
+        driver.SECONDS_A_CALL = seconds_a_call
         if cut is not None:
             die_while_writing(*cut)
         options = ["--resume", "--checkpoint-every", "0"] * (out == "killed")

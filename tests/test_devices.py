@@ -11,8 +11,7 @@ import pytest
 from processes import ended, python
 
 import jaxffn as ffn
-from jaxffn.training import compiler, devices, lanes
-from jaxffn.workflows import fitting, predictor
+from jaxffn.training import devices, driver, kernels, predictor
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(203, 5)).astype(np.float32)
@@ -37,11 +36,11 @@ def on_eight_devices(folder):
     """Runs in a process of its own, since the number of devices is fixed when JAX starts."""
     jax.config.update("jax_num_cpu_devices", 8)
     jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
-    results, used = {}, []
+    results, used, stacks = {}, [], driver._stacks
 
     def arrange(*arguments):
-        arranged = lanes.arrange(*arguments)
-        used[:] = [[device.id for device in lane.program.mesh.devices.flat] for lane in arranged]
+        arranged = stacks(*arguments)
+        used[:] = [[device.id for device in one.program.mesh.devices.flat] for one in arranged]
         return arranged
 
     def fit(name, count, changes, *data, **options):
@@ -49,7 +48,7 @@ def on_eight_devices(folder):
         results[name, count] = jax.device_get(model.params), model.history, list(used)
         return model
 
-    fitting.arrange = arrange
+    driver._stacks = arrange
     for count in (None, 1, 2, 8):
         model = fit("rows", count, {}, X, Y, sample_weight=WEIGHT)
         results["predict", count] = [
@@ -162,14 +161,14 @@ def step_of(spec, _):
 
 def loop_of(spec, monkeypatch):
     """The loop as `fit` calls it on an accelerator, with members stacked."""
-    stacked = lanes.stacked
+    compiled = driver.compiled
 
     def unrun(program):
-        start, advance = stacked(program)
-        return start.eval_shape, reach(advance)
+        start, advance = compiled(program)
+        return SimpleNamespace(start=start.eval_shape, advance=reach(advance))
 
-    monkeypatch.setattr(lanes, "stacked", unrun)
-    monkeypatch.setattr(lanes, "KERNEL_FLOPS", 0)
+    monkeypatch.setattr(driver, "compiled", unrun)
+    monkeypatch.setattr(driver, "KERNEL_FLOPS", 0)
     with pytest.raises(Reached) as reached:
         ffn.fit(ffn.override(spec, {"train.restarts": 8}), X, Y)
     return reached.value.args
@@ -210,7 +209,7 @@ if __name__ == "__main__":
     on_eight_devices(sys.argv[1])
 
 
-@pytest.mark.parametrize("platform", sorted(compiler.OPTIONS))
+@pytest.mark.parametrize("platform", sorted(kernels.OPTIONS))
 def test_this_jax_knows_every_compiler_option(platform):
-    for options in compiler.OPTIONS[platform].values():
+    for options in kernels.OPTIONS[platform].values():
         assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2

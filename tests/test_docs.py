@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import jaxffn as ffn
-from jaxffn.cli.parser import parser
+from jaxffn.cli.main import parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

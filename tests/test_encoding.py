@@ -73,7 +73,7 @@ def test_a_chunked_table_matches_pandas():
     ],
 )
 def test_scaling_never_sees_held_out_rows(values, data, expected):
-    model = fit_on_first(len(values), {"x": [*values, 100]}, **data)
+    model = fit_on_first(len(values), {"x": [*values, 100]}, columns={"x": "number"}, **data)
     assert ffn.encode(model, [100]).item() == pytest.approx(expected)
 
 

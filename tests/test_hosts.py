@@ -13,8 +13,7 @@ import pytest
 from processes import ended, python, wait_for
 
 import jaxffn as ffn
-from jaxffn.cli.main import main
-from jaxffn.cli.parser import parser
+from jaxffn.cli.main import main, parser
 from jaxffn.cli.runtime import joined
 from jaxffn.workflows import archives
 

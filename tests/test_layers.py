@@ -1,6 +1,7 @@
 """Imports point down the layers only."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -8,25 +9,31 @@ import pytest
 import jaxffn as ffn
 
 PACKAGE = Path(ffn.__file__).parent
-SPEC = {"spec", "errors", "files"}
-CORE = SPEC | {"network", "training", "data", "workflows"}
+PLAIN = {"errors", "files", "text", "batch"}
+SPEC = PLAIN | {"spec"}
+CORE = SPEC | {"network", "training", "tables", "data", "workflows"}
 EDGES = {"plots", "export", "sklearn"}
 MAY_IMPORT = {
-    "errors": set(),
+    **dict.fromkeys(("errors", "text", "batch"), frozenset()),
     "files": {"errors"},
     "spec": SPEC,
-    "network": {"spec", "errors"},
-    "training": {"spec", "errors", "network"},
-    "data": SPEC,
+    "network": SPEC - {"files"},
+    "training": SPEC - {"files"} | {"network"},
+    "tables": SPEC,
+    "data": SPEC | {"tables"},
     "workflows": CORE,
-    **dict.fromkeys(EDGES, CORE),
-    "cli": CORE | EDGES,
+    "explain": CORE,
+    **dict.fromkeys(EDGES, CORE | {"explain"}),
+    "cli": CORE | EDGES | {"explain", ""},
 }
 MUST_NOT_IMPORT = {
     **dict.fromkeys(SPEC, frozenset({"jax", "optax", "numpy", "pyarrow"})),
     **dict.fromkeys(("network", "training"), frozenset({"pyarrow", "safetensors"})),
-    "data": {"jax", "optax"},
-    "workflows": {"rich", "argparse", "matplotlib"},
+    "tables": {"jax", "optax"},
+    "data": {"jax", "optax", "pyarrow"},
+    **dict.fromkeys(
+        ("workflows", "explain"), frozenset({"rich", "argparse", "matplotlib", "pyarrow"})
+    ),
 }
 
 
@@ -48,7 +55,19 @@ def test_imports_point_down(layer):
             assert top not in MUST_NOT_IMPORT.get(layer, ()), f"{path} imports {top}"
             if top == "jaxffn":
                 allowed = {*MAY_IMPORT[layer], layer, "__version__"}
-                assert below and below[0] in allowed, f"{path} imports {'.'.join(below)}"
+                assert "".join(below[:1]) in allowed, f"{path} imports {'.'.join(below)}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    needs = {
+        name: {".".join(parts[:n]) for parts in imports(path) for n in (2, 3)} & paths.keys()
+        for name, path in paths.items()
+    }
+    assert len(list(TopologicalSorter(needs).static_order())) == len(paths)
 
 
 def test_every_part_has_a_layer_and_shadows_no_public_name():

@@ -10,11 +10,11 @@ from datetime import datetime
 
 import openpyxl
 import pytest
+from plain import cells_of, chunks_of, rows_of, table_of
 
-from jaxffn.data.reading import table as limits
-from jaxffn.data.tables import read_chunks, read_table
 from jaxffn.errors import DataError
-from jaxffn.spec.file_format import FileFormat
+from jaxffn.spec.data import FileFormat
+from jaxffn.tables import request as limits
 
 CLEAN = "city,price,n\nZürich,1.5,3\nNew York,-20.25,\nOslo,7,12\n"
 COLUMNS = {"city": ["Zürich", "New York", "Oslo"], "price": [1.5, -20.25, 7], "n": [3, None, 12]}
@@ -34,7 +34,7 @@ def saved(tmp_path):
 def read(saved):
     def read(content, names=(), kinds=None, only=False, ignore=(), **format):
         options = {"names": names, "kinds": kinds or {}, "only": only, "ignore": ignore}
-        return read_table(saved(content), FileFormat(**format), **options).columns.to_pydict()
+        return cells_of(table_of(saved(content), FileFormat(**format), **options))
 
     return read
 
@@ -210,7 +210,7 @@ def test_one_column(read):
     [
         (column(1, -999, 3), {}, "data.missing=-999"),
         (column(1, 2, 3, 4, "A5", "B6"), {}, "mixes numbers with text"),
-        (column("$1.50", "$2"), {}, "have a unit"),
+        (column(*(f"{n} {'kg' if n % 2 else 'lb'}" for n in range(30))), {}, "it mixes '"),
         (CLEAN, {"skip_footer": 1}, "skip_footer leaves out"),
         ("Prices\n" + CLEAN, {}, "header is on line 2"),
     ],
@@ -224,12 +224,12 @@ def test_notices(read, caplog, content, format, notice):
 
 def test_compressed_and_broken_files(saved, tmp_path):
     packed = gzip.compress(CLEAN.encode())
-    assert read_table(saved(packed, "T.CSV.GZ")).columns.to_pydict() == COLUMNS
+    assert cells_of(table_of(saved(packed, "T.CSV.GZ"))) == COLUMNS
     for name in ("a.csv.gz", "a.parquet", "a.xlsx", "a.npy", "a.npz", "a.csv"):
         with pytest.raises(DataError, match=name):
-            read_table(saved(packed[:-12], name))
+            table_of(saved(packed[:-12], name))
     with pytest.raises(DataError, match=r"does not exist. Did you mean 'a.csv'"):
-        read_table(tmp_path / "aa.csv")
+        table_of(tmp_path / "aa.csv")
 
 
 def test_workbook(tmp_path):
@@ -240,8 +240,8 @@ def test_workbook(tmp_path):
         sheet.append(row)
     sheet.append(["n/a", 12, DAY.replace(hour=9), False])
     book.save(path := tmp_path / "t.xlsx")
-    table = read_table(path, names=["price"])
-    assert table.columns.to_pydict() == {
+    table = table_of(path, names=["price"])
+    assert cells_of(table) == {
         "price": [1.5, None],
         "code": ["007", "12"],
         "day": [DAY, DAY.replace(hour=9)],
@@ -249,7 +249,7 @@ def test_workbook(tmp_path):
     }
     assert table.where(1).endswith("t.xlsx, row 6")
     with pytest.raises(DataError, match="Did you mean 'Data'"):
-        read_table(path, FileFormat(sheet="Date"))
+        table_of(path, FileFormat(sheet="Date"))
 
 
 @pytest.mark.parametrize(
@@ -304,21 +304,23 @@ def test_what_the_csv_module_writes_comes_back(saved, monkeypatch, seed):
     encoding = random_.choice(["utf-8", "utf-16"])
     path, format = saved(text.getvalue().encode(encoding)), FileFormat(encoding=encoding)
     expected = [dict(zip(names, row, strict=True)) for row in rows]
-    table = read_table(path, format, names=names)
-    assert table.columns.to_pylist() == expected
+    table = table_of(path, format, names=names)
+    assert rows_of(table) == expected
     row = random_.randrange(len(rows))
     assert table.where(row) == f"{path}, line {lines[row]}"
-    chunks = read_chunks(path, format, names=names, kinds={"word": "category"})
-    assert [row for chunk in chunks for row in chunk.columns.to_pylist()] == expected
+    chunks = chunks_of(path, format, names=names, kinds={"word": "category"})
+    assert [row for chunk in chunks for row in rows_of(chunk)] == expected
 
 
 def test_files_are_read_and_written_without_importing_pandas(saved):
     path = saved("a;b;c;d\n1,5;ü;31/01/2024;true\n-999; ?;NA;\n")
     script = f"""
 import io, sys
-from jaxffn.data.tables import read_table
-from jaxffn.data.writing import write_csv
-write_csv([read_table({str(path)!r}).columns], io.BytesIO())
+from jaxffn.spec.data import FileFormat
+from jaxffn.tables.output import write_csv
+from jaxffn.tables.request import Request
+from jaxffn.tables.sources import Source, read_table
+write_csv([read_table(Source({str(path)!r}), Request(FileFormat())).columns], io.BytesIO())
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

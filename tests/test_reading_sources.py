@@ -9,19 +9,19 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from plain import cells_of, chunks_of, rows_of, table_of
 from pyarrow import parquet
 
-from jaxffn.data.reading import table as limits
-from jaxffn.data.tables import read_chunks, read_table
 from jaxffn.errors import DataError
-from jaxffn.spec.file_format import FileFormat
+from jaxffn.spec.data import FileFormat
+from jaxffn.tables import request as limits
 
 GIVEN = {"a": [1.5, float("nan"), -999.0], "b": [" x", None, "NA"], "c": [2**53 + 1, 2, 3]}
 READ = {"a": [1.5, None, None], "b": ["x", None, "NA"], "c": [2**53 + 1, 2, 3]}
 
 
 def read(source, **options):
-    return read_table(source, **options).columns.to_pydict()
+    return cells_of(table_of(source, **options))
 
 
 @pytest.fixture
@@ -43,7 +43,6 @@ def small_chunks(monkeypatch):
         lambda given: pd.DataFrame(given, dtype=object),
         lambda given: pa.table(given).to_pylist(),
         lambda given: [pa.table(given)[:1], pa.table(given)[1:].to_pydict()],
-        read_table,
     ],
 )
 def test_tables_in_memory_agree(make):
@@ -62,7 +61,7 @@ def test_arrays():
     assert read(rows) == read(np.array(rows)) == read(np.array(rows, object)) == expected
     assert read(np.ma.masked_equal([[1, 2]], 2)) == {"x1": [1], "x2": [None]}
     assert read(np.array([[1, 2]], ">u2")) == {"x1": [1], "x2": [2]}
-    assert read_table(np.ones((2, 1), np.float32)).columns.schema.types == [pa.float32()]
+    assert table_of(np.ones((2, 1), np.float32)).columns["x1"].values.dtype == np.float32
 
 
 def test_unusual_types():
@@ -77,10 +76,10 @@ def test_unusual_types():
             "wait": pd.to_timedelta([1.5] * 4, "s"),
         }
     )
-    table = read_table(frame).columns
+    table = table_of(frame)
     day = datetime(2024, 1, 31)
-    assert list(table.to_pylist()[0].values()) == ["1", "1", str(2**64 - 1), 1.1, day, day, 1.5]
-    assert table.column_names[0] == "0"
+    assert list(rows_of(table)[0].values()) == ["1", 1, str(2**64 - 1), 1.1, day, day, 1.5]
+    assert table.names[0] == "0"
     assert read(frame, kinds={"grade": "category"})["grade"] == [1, 2, 1, None]
 
 
@@ -101,13 +100,13 @@ def test_unusual_types():
 )
 def test_bad_sources(source, message):
     with pytest.raises(DataError, match=message):
-        read_table(source)
+        table_of(source)
 
 
 def test_take_keeps_the_places():
-    table = read_table(pd.DataFrame({"a": range(5)})).take(np.array([4, 2, 0]))
-    table = table.take(np.array([False, True, False]))
-    assert (table.columns["a"].to_pylist(), table.where(0)) == ([2], "the data frame, row 3")
+    table = table_of(pd.DataFrame({"a": range(5)})).take(np.array([4, 2, 0]))
+    table = table.take(np.array([1]))
+    assert (cells_of(table)["a"], table.where(0)) == ([2], "the data frame, row 3")
 
 
 def test_array_files(tmp_path):
@@ -147,15 +146,15 @@ def test_a_folder_is_typed_as_a_whole(tmp_path):
     (tmp_path / "2.csv").write_text("C;B;A\n007;x;2.5\n")
     for other in ("_SUCCESS", "README.txt", ".hidden.csv"):
         (tmp_path / other).write_text("no table")
-    table = read_table(tmp_path)
-    assert table.columns.to_pydict() == {"a": [1, 2.5], "b": [None, "x"], "c": ["5", "007"]}
+    table = table_of(tmp_path)
+    assert cells_of(table) == {"a": [1, 2.5], "b": [None, "x"], "c": ["5", "007"]}
     assert table.where(1).endswith("2.csv, line 2")
 
 
 def test_urls_keep_their_secrets():
     system = fsspec.filesystem("memory")
     system.pipe("/reading/t.csv", b"a\n1\n")
-    table = read_table("memory://me:secret@reading/t.csv?token=secret")
+    table = table_of("memory://me:secret@reading/t.csv?token=secret")
     assert table.where(0) == "memory://reading/t.csv, line 2"
     assert read("memory://reading") == {"a": [1]}
     system.rm("/reading", recursive=True)
@@ -173,42 +172,31 @@ def test_hosts_share_all_rows_once(tmp_path, small_chunks, form, hosts):
         frame[300 * part : 300 * (part + 1)].to_parquet(tmp_path / "folder" / f"{part}.parquet")
     rows = []
     for host in range(hosts):
-        chunks = list(read_chunks(frame if form == "frame" else source, share=(host, hosts)))
+        chunks = list(chunks_of(frame if form == "frame" else source, share=(host, hosts)))
         assert 0 < max(map(len, chunks)) < 600
-        rows += [row for chunk in chunks for row in chunk.columns["x1"].to_pylist()]
+        rows += [row for chunk in chunks for row in cells_of(chunk)["x1"]]
         if form != "folder":
-            place = chunks[-1].columns["x1"][0].as_py() + 1 + (form == "t.csv")
+            place = cells_of(chunks[-1])["x1"][0] + 1 + (form == "t.csv")
             assert chunks[-1].where(0).endswith(f" {place}")
     assert (sorted(rows) if hosts > 1 else rows) == list(range(1001))
 
 
-def test_the_first_chunk_settles_the_kinds(tmp_path, small_chunks):
+def test_all_chunks_settle_the_kinds(tmp_path, small_chunks):
     path = tmp_path / "t.csv"
-    path.write_text("a,b\n" + "1,x\n" * 600 + "2.5,7\n" * 600)
-    *_, last = read_chunks(path)
-    assert last.columns.to_pylist()[-1] == {"a": 2.5, "b": "7"}
-    path.write_text("a,b\n" + "1,x\n" * 600 + "word,x\n" * 600)
+    path.write_text("a,b,c\n" + "1,1.0,\n" * 600 + "2.5,x,y\n" * 700)
+    first, *_, last = chunks_of(path)
+    assert rows_of(first)[0] == {"a": 1, "b": "1.0", "c": None}
+    assert rows_of(last)[-1] == {"a": 2.5, "b": "x", "c": "y"}
+    path.write_text("a,b\n" + "1,x\n" * 600 + "word,x\n")
     with pytest.raises(DataError, match="line 602: 'word' in column 'a'"):
-        list(read_chunks(path))
+        chunks_of(path)
 
 
-def test_all_hosts_settle_on_the_same_kinds(tmp_path):
-    (tmp_path / "1.csv").write_text("a\nx\n")
-    (tmp_path / "2.csv").write_text("a\n1\n")
-    assert [chunk.columns.to_pydict() for chunk in read_chunks(tmp_path, share=(1, 2))] == [
-        {"a": ["1"]}
-    ]
-
-
-def test_an_iterable_is_read_lazily_and_is_not_shared():
-    def batches():
-        yield {"a": [1, 2]}
-        raise AssertionError("read too far")
-
-    assert len(next(read_chunks(batches(), share=(1, 2)))) == 2
+def test_an_iterable_is_not_shared_out():
+    assert [len(chunk) for chunk in chunks_of(iter([{"a": [1, 2]}]), share=(1, 2))] == [2]
 
 
 def test_a_header_alone_is_an_empty_table(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,b\n")
     assert read(path, kinds={"b": "category"}) == {"a": [], "b": []}
-    assert [chunk.columns.shape for chunk in read_chunks(path)] == [(0, 2)]
+    assert [(len(chunk), len(chunk.columns)) for chunk in chunks_of(path)] == [(0, 2)]

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pyarrow as pa
 import pytest
+from fitted import fitted
 from pyarrow import csv, parquet
 
 import jaxffn as ffn
@@ -89,11 +90,11 @@ spy.defvjp(spy_forward, spy_backward)
 
 def watch(spec, x, units=1):
     """One epoch of a perceptron that passes its one input on to the loss."""
-    spec = ffn.override(spec, {"hidden": [], "train.epochs": 1})
-    params = {"layers": [{"weights": np.ones((1, units)), "bias": np.zeros(units)}]}
+    changes = {"hidden": [], "train.epochs": 1, "output.weights": np.ones((1, units))}
+    spec = ffn.override(spec, changes | ({"data.scale": spec.data.scale} if spec.data else {}))
     TRAINED.clear()
     HELD.clear()
-    model = ffn.fit(spec, x, params=params, loss=spy)
+    model = ffn.fit(spec, x, loss=spy)
     jax.effects_barrier()
     rows = np.concatenate(TRAINED)
     rows = rows[rows[:, 2] > 0]  # Rows without weight fill up the batches.
@@ -108,8 +109,8 @@ def block_bytes():
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch, block_bytes):
     """Make a few thousand rows span many chunks and blocks, and overflow the sample."""
-    monkeypatch.setattr("jaxffn.data.chunks.CHUNK_BYTES", 4000)
-    monkeypatch.setattr("jaxffn.training.feeds.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("jaxffn.tables.request.CHUNK_BYTES", 4000)
+    monkeypatch.setattr("jaxffn.training.batches.BLOCK_BYTES", block_bytes)
     monkeypatch.setattr("jaxffn.data.sampling.SAMPLE_ROWS", 0)
 
 
@@ -203,19 +204,21 @@ def test_a_class_of_one_row_is_known_and_trained_on(seed):
     assert seen.trained[seen.targets == 2].tolist() == [2900]
 
 
-def test_the_sample_is_capped_seeded_and_from_all_over():
-    source = tables(pa.table({"n": np.arange(6000), "label": np.arange(6000) % 2}))
+def test_quantiles_come_from_a_seeded_sample_and_all_else_from_every_row():
+    n = np.arange(6000.0)
+    columns = {"n": n, "rare": n == 4321, "kind": np.where(n == 77, "odd", "even"), "label": n % 2}
+    source, ends = tables(pa.table(columns)), pa.table(columns).take([0, 5999])
 
-    def sample(seed):
-        """Each row is a category of its own, and only those in the sample get an input."""
-        data = {"columns": {"n": "category"}, "max_categories": 6000}
-        model = ffn.fit(spec_of(data, seed=seed, steps=1, validation=0), source)
-        return [int(name.removeprefix("n=")) for name in model.encoding.names]
+    def scaled(scale, seed=0):
+        data = {"scale": scale, "columns": {"n": "number"}}
+        model = fitted(spec_of(data, seed=seed), source, seed=seed)
+        assert model.encoding.names == ("n", "rare", "kind=even", "kind=odd")
+        return ffn.encode(model, ends)[:, 0].tolist()
 
-    first = sample(0)
-    assert len(set(first)) == 2000
-    assert np.histogram(first, 10, (0, 6000))[0] == pytest.approx(200, abs=50)
-    assert first == sample(0) != sample(1)
+    assert scaled("standard") == pytest.approx((n[[0, -1]] - n.mean()) / n.std())
+    assert scaled("rank") == [-1, 1]
+    assert scaled("robust") == pytest.approx([-1, 1], abs=0.08)
+    assert scaled("robust") == scaled("robust") != scaled("robust", seed=1)
 
 
 def test_held_rows_never_reach_the_encoding_though_the_source_shuffles():
@@ -301,7 +304,7 @@ def test_rows_without_a_target_are_counted(caplog):
         (spec_of(), [batches(*blobs(), NUMBERS * 0)], "no rows"),
         (spec_of({"time": "t"}), [numbered(t=NUMBERS * 0)], "too few"),
         (spec_of({"time": "t"}, validation_rows=9), [numbered(t=NUMBERS // 1501)], "Raise train"),
-        (spec_of({}), [table()], "data.stream: false"),
+        (spec_of({}), ["rows.csv", NUMBERS], "data.stream: false"),
     ],
 )
 def test_refusals(spec, arguments, message):

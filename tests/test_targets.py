@@ -104,8 +104,9 @@ def test_weights_groups_and_times_come_from_the_table(tmp_path):
     assert ffn.evaluate(model, path)["accuracy"] == pytest.approx(2 / 3)
     unweighted = {"a": [1, 2, 4], "t": [30, 10, 20], "y": ["u", "v", "v"]}
     assert ffn.evaluate(model, unweighted)["accuracy"] == pytest.approx(1 / 3)
+    untimed = {"a": [1, 2], "w": [1, 1], "g": [1, 2], "t": [None, 1], "y": [0, 1]}
     with pytest.raises(ffn.DataError, match="time is missing"):
-        one_step({"a": [1], "w": [1], "g": [1], "t": [None], "y": [1]}, data=data)
+        one_step(untimed, data=data, train={"validation": 0.5})
 
 
 def test_an_array_may_hold_its_own_weights():
@@ -147,7 +148,7 @@ def test_chunks_join_into_the_whole():
         ([0, 1, 2], {"loss": "cross_entropy"}, "classification"),
         ([0, 1, 0], {"loss": "huber"}, "regression"),
         ([0, 1, 2], {"output": {"activation": "linear"}}, "regression"),
-        ([0.1, 0.5, 0.9], {"output": {"activation": "sigmoid"}}, "regression"),
+        ([0, 1, 0], {"output": {"activation": "hard_sigmoid"}}, "regression"),
         (np.eye(3), {"output": {"activation": "softmax"}}, "classification"),
         (np.eye(3), {"output": {"activation": "sigmoid"}}, "multilabel"),
     ],

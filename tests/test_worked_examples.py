@@ -174,3 +174,8 @@ def test_the_oscillator_is_a_sine(example):
     run = example("oscillator")
     assert run.solution.dtype == np.float64
     np.testing.assert_allclose(run.solution, np.sin(run.t), atol=1e-3)
+
+
+def test_the_surrogate_finds_the_peak(example):
+    best = example("surrogate").best
+    assert [best["temperature"], best["pressure"]] == pytest.approx([182, 3.5], 0.03)

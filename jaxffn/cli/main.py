@@ -1,18 +1,103 @@
-"""The entry point: results go to standard output, notices to standard error."""
+"""The command line's options and entry. Results go to standard output, and notices to error."""
 
+import argparse
 import gc
-import importlib
 import logging
 import os
+import re
+import signal
 import sys
 from collections.abc import Sequence
 
-from jaxffn.cli.parser import parser
-from jaxffn.errors import (
-    BAD_INPUT,
-    each_notice_once,
-    log,
-)
+from jaxffn import __version__
+from jaxffn.errors import BAD_INPUT, each_notice_once, log
+
+TASKS = ("classification", "multilabel", "regression")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="jaxffn", description="Train, inspect and ship feedforward networks."
+    )
+    top.add_argument("--version", action="version", version=f"jaxffn {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str, **positional: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=does, description=does[0].upper() + does[1:] + ".")
+        for argument, meaning in positional.items():
+            sub.add_argument(argument, metavar=argument.upper(), help=meaning)
+        sub.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="change a field of the spec, such as train.epochs=5",
+        )
+        return sub
+
+    source = "a spec file, a shipped spec's name, or a table for the tuned recipe"
+    model = "a model file, or a spec with all its weights written out"
+    train = command("train", "train a network and write the model", spec=source)
+    new = command("new", "write a spec to edit and commit", spec=source)
+    search = command("search", "cross-validate the spec's search section", spec="a spec file")
+    predict = command("predict", "write a prediction for each row", model=model, table="the rows")
+    evaluate = command("evaluate", "score a model", model=model, table="rows with their targets")
+    check = command("check", "validate specs and summarise their layers")
+    trace = command("trace", "follow one input through the network", model=model)
+    report = command("report", "write one self-contained HTML page", model=model)
+    export = command("export", "write the model for use elsewhere", model=model)
+    commands.add_parser("schema", help="print the JSON Schema of specs, for an editor")
+
+    for sub in (train, search, trace, report):
+        sub.add_argument("--data", metavar="FILE", help="the rows, in place of the spec's own")
+    for sub in (train, new, search):
+        sub.add_argument(
+            "--target",
+            action="append",
+            metavar="COLUMN",
+            help="what to predict; repeat for several",
+        )
+        sub.add_argument("--task", choices=TASKS, help="where the target does not settle it")
+    for sub, what, default in (
+        (train, "MODEL", "a free name"),
+        (new, "SPEC", "standard output"),
+        (search, "SPEC", "not written"),
+        (predict, "FILE", "standard output"),
+        (report, "PAGE", "a free name"),
+        (export, "FILE", "a free name"),
+    ):
+        sub.add_argument("--out", metavar=what, help=f"where to write (default: {default})")
+    for sub in (train, search, predict):
+        sub.add_argument("--devices", type=int, metavar="N", help="how many devices to use")
+
+    train.add_argument("--history", metavar="FILE", help="also write the history: .csv or .jsonl")
+    train.add_argument(
+        "--resume", action="store_true", help="continue from the checkpoint, if there is one"
+    )
+    train.add_argument(
+        "--checkpoint-every", type=float, default=60, metavar="SECONDS", help="(default: 60)"
+    )
+    hosts = train.add_argument_group("several hosts")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="join the other hosts; enough on a TPU slice"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="the address of process 0")
+    hosts.add_argument("--processes", type=int, metavar="N", help="how many processes there are")
+    hosts.add_argument("--process-index", type=int, metavar="I", help="this one's number, from 0")
+
+    predict.add_argument("--id", metavar="COLUMN", help="copy this column to the output")
+    evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
+    check.add_argument("specs", nargs="+", metavar="SPEC")
+    trace.add_argument(
+        "values", nargs="*", metavar="VALUE", help='one for each column; "" is a missing value'
+    )
+    trace._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for an option
+    trace.add_argument("--row", type=int, metavar="N", help="trace this row of the data, from 1")
+    report.add_argument(
+        "--no-rows", action="store_true", help="leave every row of the data out of the page"
+    )
+    export.add_argument("--format", choices=("onnx", "stablehlo"), required=True)
+    return top
 
 
 class _Notices(logging.Handler):
@@ -23,6 +108,8 @@ class _Notices(logging.Handler):
 def program() -> None:
     # Importing and tracing make a million long-lived objects, which need no collecting.
     gc.set_threshold(200_000)
+    # As an exception, a signal leaves no half-written file behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     status = main()
     gc.freeze()
     sys.exit(status)
@@ -30,12 +117,14 @@ def program() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    from jaxffn.cli import commands  # `--help` needs none of it
+
     handler, level = _Notices(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         with each_notice_once():
-            importlib.import_module(f"jaxffn.cli.{arguments.command}").run(arguments)
+            getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `jaxffn predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

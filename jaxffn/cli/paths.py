@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from jaxffn import files
 from jaxffn.errors import SpecError
@@ -12,20 +13,37 @@ from jaxffn.spec.loader import file_fields
 from jaxffn.spec.schema import Spec
 
 
-def names(stem: str, suffix: str) -> Iterator[str]:
-    """`stem.suffix`, `stem-2.suffix` and so on, always in the current folder."""
+def checkpoint_of(out: str) -> str:
+    return files.public(out) + ".checkpoint"
+
+
+@contextmanager
+def chosen(out: str | None, stem: str, suffix: str, resume: bool = False) -> Iterator[str]:
+    """`out`, or a free name in the current folder, which a lock keeps from any other command."""
+    if out:
+        yield out
+        return
     stem = re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:100] or "network"
-    return (f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in itertools.count(1))
+    numbered = (f"{stem}-{number}{suffix}" for number in itertools.count(2))
+    for name in itertools.chain([stem + suffix], numbered):
+        if os.path.exists(checkpoint_of(name)):
+            if resume:
+                break
+        elif not os.path.lexists(name):
+            with suppress(FileExistsError), files.named(name), open(f"{name}.lock", "x"):
+                break
+    try:
+        yield name
+    finally:
+        files.remove(f"{name}.lock")
 
 
-def output(out: str | None, stem: str, suffix: str, inputs: Iterable[str | None]) -> str:
-    """The path to write, once it is known to be safe and writable."""
-    path = out or next(name for name in names(stem, suffix) if not os.path.lexists(name))
+def check(path: str, inputs: Iterable[str | None]) -> None:
+    """Refuse now what is not safe or not possible to write."""
     for given in inputs:
         if given and _holds(given, path):
             raise SpecError(f"{files.public(path)} is an input of this command. Write elsewhere.")
     files.check_writable(path)
-    return path
 
 
 def data_files(spec: Spec) -> list[str]:

@@ -1,11 +1,12 @@
-"""The global JAX settings that only the command line may change."""
+"""What only the command line may do: change JAX's global settings, and show progress."""
 
 import os
 import sys
 import threading
+import time
 import traceback
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -59,8 +60,9 @@ def joined(arguments: Namespace) -> Iterator[None]:
         )
     try:
         yield
-    except KeyboardInterrupt:
-        timer = threading.Timer(5, _leave, (130, "Stopped without the other hosts."))
+    except (KeyboardInterrupt, SystemExit) as stop:
+        status = stop.code if isinstance(stop, SystemExit) else 130
+        timer = threading.Timer(5, _leave, (status, "Stopped without the other hosts."))
         timer.daemon = True
         timer.start()
         raise
@@ -74,3 +76,44 @@ def _leave(status: int, message: str) -> None:
     """An ordinary exit would wait for the other hosts, which are waiting for this one."""
     print(message, file=sys.stderr, flush=True)
     os._exit(status)
+
+
+def _described(record: Mapping[str, float]) -> str:
+    def figure(value: float) -> str:
+        return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
+
+    names = [name for name in record if name != "step"]
+    return "  ".join(f"{name.replace('_', ' ')} {figure(record[name])}" for name in names)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[..., None]]:
+    """A function to call with the share that is done and, if there is one, the latest record.
+
+    It draws a bar on a terminal, and writes plain lines to a log.
+    """
+    if not sys.stderr.isatty():
+        yield _lines()
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+
+    columns = BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), "{task.description}"
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("preparing", total=1)
+        yield lambda share, record={}: bar.update(
+            task, completed=share, description=_described(record)
+        )
+
+
+def _lines() -> Callable[..., None]:
+    """A line for each tenth of the work, and at least one every half minute."""
+    tenths, printed = 0, time.monotonic()
+
+    def show(share: float, record: Mapping[str, float] | None = None) -> None:
+        nonlocal tenths, printed
+        if int(share * 10) > tenths or time.monotonic() - printed > 30:
+            tenths, printed = int(share * 10), time.monotonic()
+            print(f"{share:4.0%}  {_described(record or {})}".rstrip(), file=sys.stderr)
+
+    return show

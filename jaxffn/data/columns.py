@@ -52,7 +52,7 @@ class Categories(Counter[str | None]):
             found[None] = missing
         return found
 
-    def __iadd__(self, other: Any) -> "Categories":  # type: ignore[misc]
+    def __iadd__(self, other: Any) -> "Categories":  # type: ignore[misc, override]
         self.update(other)
         return Categories(dict(self.most_common(100_000))) if len(self) > 1_000_000 else self
 

@@ -325,7 +325,7 @@ class Encoding:
             raw = np.empty((len(self.numbers), rows.stop - rows.start)).T  # filled column by column
             for place, number in enumerate(self.numbers):
                 raw[:, place] = raw_values(number, table, rows)
-        for place in np.flatnonzero(self.origin):
+        for place in np.flatnonzero(self.origin).tolist():
             raw[:, place] = raw_values(self.numbers[place], table, rows, self.origin[place])
         return raw
 

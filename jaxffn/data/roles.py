@@ -15,7 +15,7 @@ from jaxffn.data.encoding import Encoding
 from jaxffn.data.targets import describe_targets, targets_of
 from jaxffn.errors import DataError, log
 from jaxffn.spec.data import BUILT_IN, Data, FileFormat, Kind
-from jaxffn.spec.schema import Spec
+from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.datasets import default_target
 from jaxffn.tables.request import VERBATIM, Request, fold
 from jaxffn.tables.sources import Source, read_table
@@ -50,8 +50,8 @@ def inputs_request(spec: Spec, encoding: Encoding, x: Any) -> Request:
     """For the rows that a model is to answer."""
     format: FileFormat = spec.data or FileFormat()
     if spec.data and spec.data.skip_footer and isinstance(x, str | os.PathLike):
-        # The training file's footer says nothing of another file's end.
-        if spec.data.source not in (files.public(x), os.path.abspath(x)):
+        is_own = spec.data.source in (files.public(x), os.path.abspath(x))
+        if not is_own:  # the training file's footer says nothing of another file's end
             format = format.model_copy(update={"skip_footer": 0})
     by_name = encoding.array_width is None
     return Request(
@@ -69,6 +69,7 @@ def examples_request(spec: Spec, source: Source, encoding: Encoding | None) -> R
     """For rows with their targets: to fit an encoding on, or for one that is fitted."""
     data = spec.data or Data()
     targets = target_names(spec, source, encoding) if source.y is None else ()
+    task: Task | None
     if encoding:
         request = inputs_request(spec, encoding, source.x)
         request = replace(request, optional=tuple(data.roles), every_row=False)

@@ -1,10 +1,8 @@
 """What is measured of the training rows, in forms that add up over the chunks of a stream."""
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -37,16 +35,21 @@ class TrainingRows(NamedTuple):
         each = (
             measure(chunk, _selection(chunk, rows)) for chunk, rows in self.stream() if len(rows)
         )
-        return reduce(_added, self.from_each_host(reduce(_added, each, {})), {})
+        return _summed(self.from_each_host(_summed(each)))
 
 
 def _selection(table: Table, rows: np.ndarray) -> Selection:
     return slice(None) if len(rows) == len(table) else rows
 
 
-def _added(total: dict[K, Any], part: Mapping[K, Any]) -> dict[K, Any]:
-    for key, value in part.items():
-        total[key] = operator.iadd(total[key], value) if key in total else value
+def _summed(parts: Iterable[Mapping[K, Any]]) -> dict[K, Any]:
+    total: dict[K, Any] = {}
+    for part in parts:
+        for key, value in part.items():
+            if key in total:
+                total[key] += value
+            else:
+                total[key] = value
     return total
 
 
@@ -131,11 +134,8 @@ def rank_knots(scaled: np.ndarray) -> np.ndarray:
 
 def sums_of_products(blocks: Iterable[np.ndarray], shift: np.ndarray) -> dict[str, Any]:
     """What `principal_components` needs of some rows. `shift` guards against cancellation."""
-    total: dict[str, Any] = {}
-    for block in blocks:
-        block = block - shift
-        _added(total, {"rows": len(block), "sums": block.sum(0), "products": block.T @ block})
-    return total
+    shifted = (block - shift for block in blocks)
+    return _summed({"rows": len(x), "sums": x.sum(0), "products": x.T @ x} for x in shifted)
 
 
 def principal_components(

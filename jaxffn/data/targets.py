@@ -83,8 +83,8 @@ class Targets:
         if self.task == "classification":
             if not _is_one_hot(values):
                 raise DataError(
-                    f"The {describe_targets(table)} has several columns, so each row needs a single "
-                    "1 among zeros. If a row can have several classes, set `task: multilabel`."
+                    f"The {describe_targets(table)} has several columns, so each row needs a "
+                    "single 1 among zeros. If a row can have several, set `task: multilabel`."
                 )
             labels = names if set(names) == set(self.classes or ()) else self.classes
             return self._class_numbers(Column("category", values.argmax(1), labels or ()))
@@ -203,6 +203,8 @@ def _inferred_task(table: Table) -> tuple[Task, str]:
         return default_task(table.name), f"the data set is {table.name}"
     if (values != np.rint(values)).any():
         return "regression", f"{target} holds fractions"
+    if any(table.formats.get(name, "").strip("0,") for name in _names(table)):
+        return "regression", f"{target} holds amounts with a sign or a unit"
     (column,) = targets_of(table).columns.values()
     count = len(np.unique(column.values))
     if count == 1:
@@ -254,7 +256,7 @@ def fit_targets(spec: Spec, training: TrainingRows) -> Targets:
 def _classes(spec: Spec, table: Table) -> tuple[Label, ...]:
     (column,) = targets_of(table).columns.values()
     column, target = column.as_category(), describe_targets(table)
-    classes = _sorted([column.labels[code] for code in np.flatnonzero(column.counts())])
+    classes = _sorted([column.labels[code] for code in np.flatnonzero(column.counts()).tolist()])
     for name in _names(table) if spec.data else ():
         _check_marks(spec, table, name, column, classes)
     if len(classes) < 2:
@@ -281,9 +283,10 @@ def _check_marks(
         return
     for label in missing_marks(classes):
         row = int(np.argmax(column.values == list(column.labels).index(label)))
+        as_class = setting(f"columns.{name}", "category")
         raise DataError(
             f"{table.where(row)}: the target {name!r} is {label!r}. If that means a missing label, "
-            f"{setting('missing', label)}. If it is a class, {setting(f'columns.{name}', 'category')}."
+            f"{setting('missing', label)}. If it is a class, {as_class}."
         )
 
 

@@ -5,6 +5,7 @@ They may be JAX arrays, or NumPy arrays for scoring in float64.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -274,7 +275,11 @@ def head_of(spec: Spec) -> Head:
 
 
 def estimates(
-    spec: Spec, params: Params, shares: ArrayLike | None, x: Array, product: Product = matmul
+    spec: Spec,
+    params: Params,
+    shares: Values | Sequence[float] | None,
+    x: Array,
+    product: Product = matmul,
 ) -> Array:
     """A network's estimates for rows `x`. With `shares`, the blend of stacked members'."""
     head = head_of(spec)

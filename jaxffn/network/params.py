@@ -1,7 +1,7 @@
 """Params: their shapes, their first values, their penalties, and their form as matrices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NotRequired, TypedDict
 
@@ -189,20 +189,28 @@ def check_layers(spec: Spec, params: Any) -> None:
     widths = spec.layer_widths
     for i, (layer, p) in enumerate(zip(spec.layers, layers, strict=True)):
         found = {name: np.shape(p[name]) for name in ("weights", *layer.vectors) if name in p}
-        *_, fan_in, units = (0, 0, *found.get("weights", ()))
+        fan_in, units = [0, 0, *found.get("weights", ())][-2:]
         fan_in, units = widths[i] or fan_in, widths[i + 1] or units
         wanted = {"weights": (fan_in, units)} | dict.fromkeys(layer.vectors, (units,))
-        if found != wanted:
-            raise SpecError(
-                f"Layer {i} of the spec has the shapes {wanted}, but the params have {found}. "
-                "Run an ensemble's stacked params with jax.vmap."
-            )
+        for name in sorted(wanted):
+            if found.get(name) != wanted[name]:
+                raise _misfit(f"['layers'][{i}][{name!r}]", wanted[name], found.get(name))
 
 
-def checked(spec: Spec, params: Params, members: int | None = None) -> Params:
+def _misfit(path: str, wanted: tuple[int, ...] | None, found: tuple[int, ...] | None) -> SpecError:
+    advice = "Weights are (inputs, units), as in X W + b."
+    if wanted and found and len(found) == len(wanted) + 1:
+        advice = "Run an ensemble's stacked params with jax.vmap."
+    return SpecError(
+        f"params{path}: the spec expects {wanted or 'nothing here'}, but got "
+        f"{found or 'nothing'}. {advice}"
+    )
+
+
+def checked(spec: Spec, params: Mapping[str, Any], members: int | None = None) -> Params:
     """A user's params as arrays of the spec's type, or an error that names what does not fit."""
 
-    def by_path(tree: Params) -> dict[str, Any]:
+    def by_path(tree: Mapping[str, Any]) -> dict[str, Any]:
         return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
     def is_numbers(node: Any) -> bool:
@@ -216,10 +224,7 @@ def checked(spec: Spec, params: Params, members: int | None = None) -> Params:
     got = {path: array.shape for path, array in by_path(params).items()}
     for path in wanted | got:
         if wanted.get(path) != got.get(path):
-            raise SpecError(
-                f"params{path}: the spec expects {wanted.get(path, 'nothing here')}, but got "
-                f"{got.get(path, 'nothing')}. Weights are (inputs, units), as in X W + b."
-            )
+            raise _misfit(path, wanted.get(path), got.get(path))
     for path, array in by_path(params).items():
         if not np.isfinite(array).all():
             raise SpecError(f"params{path} holds values that are not finite.")

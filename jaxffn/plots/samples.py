@@ -7,12 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxffn import files
 from jaxffn.data.splits import split
 from jaxffn.errors import DataError, log, without_notices
 from jaxffn.network.heads import Binary, Outcome, Softmax
-from jaxffn.spec.data import BUILT_IN
-from jaxffn.tables.sources import STREAMED_BYTES, Rows
+from jaxffn.tables.request import Request
+from jaxffn.tables.sources import Rows, is_streamed
 from jaxffn.tables.table import Label, Table
 from jaxffn.workflows.members import out_of_fold
 from jaxffn.workflows.model import Model, check_model, member
@@ -113,19 +112,13 @@ def sample_if_any(model: Model, x: Rows | None, y: Rows | None) -> Sample | None
     if not (data and data.source):
         return None
     try:
-        is_streamed = _is_large(data.source) if data.stream is None else data.stream
-        if not is_streamed:
+        if not is_streamed(data.source, Request(data), data.stream):
             return sample_of(model, None, None)
         reason = "It is streamed."
     except UNREADABLE as error:
         reason = str(error)
     log.warning("Drawing without the spec's data; pass rows (--data FILE) to use them. %s", reason)
     return None
-
-
-def _is_large(source: str) -> bool:
-    is_file = source not in BUILT_IN and files.exists(source)
-    return is_file and sum(files.sizes(source).values()) > STREAMED_BYTES
 
 
 def scored_sample(model: Model, x: Rows | None, y: Rows | None) -> Sample:

@@ -84,8 +84,10 @@ def scalar(text: str) -> Any:
 def scalar_at(path: Path, text: str) -> Any:
     """The same, but a name keeps its spelling: the column 007 is not the column 7."""
     value = scalar(text)
-    is_name = len(path) < 4 and _NAMES.fullmatch(dotted(path))
-    return text if is_name and value is not None else value
+    if len(path) >= 4 or not _NAMES.fullmatch(dotted(path)):
+        return value
+    is_mark = path[:2] == ("data", "missing") and text  # NULL is a usual one
+    return text if value is not None or is_mark else None
 
 
 def parse(text: str, name: str, at: Path = ()) -> Document:

@@ -17,7 +17,7 @@ from jaxffn.spec.data import BUILT_IN
 from jaxffn.spec.document import MAX_BYTES, Document, Problem, change, parse, plain, scalar
 from jaxffn.spec.layers import ACTIVATIONS, CustomActivation
 from jaxffn.spec.messages import explain
-from jaxffn.spec.schema import Spec
+from jaxffn.spec.schema import Spec, Task
 from jaxffn.text import suggest
 
 Activations: TypeAlias = Mapping[str, Callable[[Any], Any]]
@@ -51,6 +51,12 @@ def override(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     if spec.train.weight_by_class and any(key.startswith("train.class_weight") for key in changes):
         changes = {"train.weight_by_class": None, **changes}  # it follows from the old value
     return load_with(spec, changes, own_activations(spec))
+
+
+def recipe(task: Task, changes: Mapping[str, Any]) -> Spec:
+    """The tuned recipe for a task."""
+    name = "tabular-regression" if task == "regression" else "tabular-classification"
+    return load_with(name, {"task": task, **changes})
 
 
 def settled(spec: Spec) -> Spec:

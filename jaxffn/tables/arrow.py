@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -82,7 +83,8 @@ def table_of_cells(
 def column_of(array: pa.Array | pa.ChunkedArray, source: str, key: str, request: Request) -> Column:
     """Text stays untyped, unless a direct cast turns all of it into numbers or dates."""
     if isinstance(array, pa.ChunkedArray):
-        array = array.combine_chunks() if array.num_chunks else pa.nulls(0, array.type)
+        chunks = [chunk for chunk in array.chunks if len(chunk)] or [pa.nulls(0)]
+        array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     if array.null_count == len(array):
         return Column("text", np.full(len(array), -1, np.int32))
     try:
@@ -104,7 +106,7 @@ def _typed(array: pa.Array) -> Column | None:
         labels = (values or _coded(array.dictionary.cast(pa.string()))).as_category()
         codes = to_numpy(array.indices).astype(np.int32)
         codes = _with_gaps(Column("category", codes), array).values
-        return Column("category", np.append(labels.values, -1)[codes], labels.labels)
+        return Column("category", np.append(labels.values, np.int32(-1))[codes], labels.labels)
     if types.is_timestamp(type_) or types.is_date(type_):
         days = to_numpy(array.cast(TIMESTAMP, safe=False)) / MICROSECONDS_A_DAY
         return _with_gaps(Column("date", days), array)
@@ -127,55 +129,52 @@ def _coded(text: pa.Array) -> Column:
 
 
 def _of_text(text: pa.Array, key: str, request: Request) -> Column:
-    kind, format = request.kind(key), request.format
-    marks = MARKS.union(map(str.strip, format.missing))
-    head = [cell for cell in text[:_HEAD].to_pylist() if cell and cell.strip() not in marks]
-    cells = [cell.strip() for cell in head]
-    cast: Callable[[pa.Array], pa.Array | None] | None = None
-    if kind in (None, "number") and all(map(_PLAIN.fullmatch, cells)):
-        mark = "," if any("," in cell for cell in cells) else "."
-        if key != request.classes or all(map(str.isdigit, cells)):
-            cast = _number_cast(
-                mark if mark == (format.decimal_mark or mark) else None, key, request
-            )
-    elif kind in (None, "date") and all(map(_ISO.match, cells)):
-        cast = None if (format.date_format or "").startswith("%Y-%d") else _dates
-    if cast is None or not cells:
+    marks = MARKS.union(map(str.strip, request.format.missing))
+    head = [cell for cell in text[:_HEAD].to_pylist() if cell is not None]
+    cells = [cell.strip() for cell in head if cell.strip() not in marks]
+    mark = "," if any("," in cell for cell in cells) else "."
+    cast = _cast_for(cells, mark, key, request)
+    if cast is None or request.read_once:
         return _coded(text)
-    values = cast(text) if head == cells and len(head) == len(text[:_HEAD].drop_null()) else None
+    values = cast(text) if head == cells else None
     if values is None:  # perhaps for spaces or marks of missing values
         trimmed = pc.utf8_trim_whitespace(text)
         blank = pc.is_in(trimmed, value_set=from_texts(marks))
         values = cast(pc.if_else(blank, pa.nulls(1, pa.string())[0], trimmed))
     column = None if values is None else _typed(values)
-    if column is None:
+    if values is None or column is None:
         return _coded(text)
     if values.type == pa.float64() and not any(mark in cell for cell in cells):
         cells += map(str.strip, text.filter(pc.match_substring(text, mark))[:_HEAD].to_pylist())
     return replace(column, written=[cell for cell in cells if cell not in marks])
 
 
-def _number_cast(
-    mark: str | None, key: str, request: Request
-) -> Callable[[pa.Array], pa.Array | None]:
+def _cast_for(
+    cells: Sequence[str], mark: str, key: str, request: Request
+) -> Callable[[pa.Array], pa.Array | None] | None:
+    """The cast that a column's first cells make worth trying."""
+    kind, format = request.kind(key), request.format
+    if cells and kind in (None, "number") and all(map(_PLAIN.fullmatch, cells)):
+        whole_only = key == request.classes or format.decimal_mark not in (None, mark)
+        return partial(_numbers, mark=None if whole_only else mark)
+    if cells and kind in (None, "date") and all(map(_ISO.match, cells)):
+        return None if (format.date_format or "").startswith("%Y-%d") else _dates
+    return None
+
+
+def _numbers(text: pa.Array, mark: str | None) -> pa.Array | None:
     """Whole numbers, or else floats with this decimal mark, if there is one."""
-
-    def cast(text: pa.Array) -> pa.Array | None:
-        integers = _cast(text, pa.int64())
-        if integers is not None:  # it would take 007 and 0x1F too
-            padded = pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, scalar("0")))
-            return None if pc.any(padded).as_py() else integers
-        if mark is None or key == request.classes:
-            return None
-        if mark == ",":
-            text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
-        floats = _cast(text, pa.float64())
-        marked = floats is not None and any(
-            pc.any(pc.match_substring(part, ".")).as_py() for part in (text[:_HEAD], text)
-        )
-        return floats if marked else None
-
-    return cast
+    integers = _cast(text, pa.int64())
+    if integers is not None:  # it would take 007 and 0x1F too
+        padded = pc.and_(pc.starts_with(text, "0"), pc.not_equal(text, scalar("0")))
+        return None if pc.any(padded).as_py() else integers
+    if mark is None:
+        return None
+    if mark == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+    floats = _cast(text, pa.float64())
+    has_mark = (pc.any(pc.match_substring(part, ".")).as_py() for part in (text[:_HEAD], text))
+    return floats if floats is not None and any(has_mark) else None
 
 
 def _dates(text: pa.Array) -> pa.Array | None:

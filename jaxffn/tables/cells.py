@@ -120,6 +120,7 @@ class Survey:
         self.request, self.format = request, request.format
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.styles: dict[str, Style] = {}
+        self.formats: dict[str, str] = {}
 
     def add(self, chunk: Table) -> None:
         if chunk.matrix is None:
@@ -140,16 +141,13 @@ class Survey:
         commas = any(traits[","] > traits["."] for traits in numbers)
         commas |= trained_on_commas and not any(traits["."] for traits in numbers)
         self.styles = {key: self._style(key, kind, commas) for key, kind in kinds.items()}
+        self.formats = {key: style.format for key, style in self.styles.items() if style.format}
 
     @property
     def miscast(self) -> dict[str, Kind]:
         """The columns of categories that lost their spelling in a chunk that looked numeric."""
         categories = (key for key, style in self.styles.items() if style.kind == "category")
         return {key: "category" for key in categories if self.tallies[key].traits["cast"]}
-
-    @property
-    def formats(self) -> dict[str, str]:
-        return {key: style.format for key, style in self.styles.items() if style.format}
 
     def _kind(self, source: str, name: str) -> Kind:
         """The kind of nearly all cells. The few that differ then fail, with their line."""
@@ -216,7 +214,7 @@ class Survey:
         if chunk.matrix is not None:
             if not self.format.missing:
                 return chunk
-            gaps = np.isin(chunk.matrix, self.format.missing_numbers)
+            gaps = _is_code(chunk.matrix, self.format)
             return replace(chunk, columns=Matrix(np.where(gaps, np.nan, chunk.matrix)))
         columns = {}
         for name, column in chunk.columns.items():
@@ -226,7 +224,7 @@ class Survey:
             elif name != MARGIN and not (optional and self._is_empty(name)):
                 style = self.styles.get(name) or Style(self.request.kinds.get(name, "number"))
                 columns[name] = self._typed(chunk, name, style)
-        return replace(chunk, columns=columns)
+        return replace(chunk, columns=columns, formats=self.formats)
 
     def _is_empty(self, name: str) -> bool:
         tally = self.tallies.get(name)
@@ -257,9 +255,9 @@ class Survey:
             except UnfitError as error:
                 row = int(np.argmax(column.values == code))
                 problem = f"{chunk.where(row)}: {cell[:80]!r} in column {name!r} {error}"
-                raise DataError(
-                    sentences(problem, *_remedies(name, cell, row == len(chunk) - 1))
-                ) from None
+                is_last, is_trained = row == len(chunk) - 1, self.request.purpose == "model"
+                remedies = _remedies(name, cell, is_last, is_trained)
+                raise DataError(sentences(problem, *remedies)) from None
         return _without_codes(_of_values(style.kind, values).take(column.values), self.format)
 
 
@@ -283,19 +281,16 @@ def _was_cast_rightly(column: Column, style: Style) -> bool:
 def _as_written(column: Column) -> Column:
     """Numbers that were cast, as text again, so that a message can quote the cell at fault."""
     text = column.as_category()
+    mark = "," if any("," in cell for cell in column.written) else "."
     spellings = {float(cell.replace(",", ".")): cell for cell in column.written}
-    codes = [spellings.get(label) for label in text.labels]
-    return replace(text, labels=[cell or "" for cell in codes] if any(codes) else text.labels)
+    labels = [spellings.get(float(one), by_value(one).replace(".", mark)) for one in text.labels]
+    return replace(text, labels=labels)
 
 
 def _parser(style: Style, format: FileFormat) -> Callable[[str], Any]:
     if style.kind == "date":
-        how = {
-            "stated": format.date_format,
-            "orders": style.orders,
-            "first_year": format.first_year,
-        }
-        return partial(dates.microseconds, **how)
+        stated, orders, first_year = format.date_format, style.orders, format.first_year
+        return partial(dates.microseconds, stated=stated, orders=orders, first_year=first_year)
     return _boolean if style.kind == "boolean" else partial(_number, style, format.thousands)
 
 
@@ -347,16 +342,21 @@ def _categories(column: Column, format: FileFormat) -> Column:
 def _without_codes(column: Column, format: FileFormat) -> Column:
     if column.kind != "number" or not format.missing:
         return column
-    dtype = column.values.dtype if column.values.dtype.kind == "f" else np.float64
-    return column.without(np.isin(column.values, np.array(format.missing_numbers, dtype)))
+    return column.without(_is_code(column.values, format))
 
 
-def _remedies(name: str, cell: str, last: bool) -> Iterator[str]:
+def _is_code(values: np.ndarray, format: FileFormat) -> np.ndarray:
+    dtype = values.dtype if values.dtype.kind == "f" else np.float64  # -999.9 rounds in float32
+    return np.isin(values, np.array(format.missing_numbers, dtype))
+
+
+def _remedies(name: str, cell: str, last: bool, is_trained: bool) -> Iterator[str]:
     if not amount(cell) and not dates.readings(cell, None):
         yield f"If it means a missing value, {setting('missing', cell[:80])}."
         if last:
             yield f"If that row is a footer, {setting('skip_footer', 1)}."
-    yield f"If the column holds categories, {setting(f'columns.{name}', 'category')}."
+    if not is_trained:
+        yield f"If the column holds categories, {setting(f'columns.{name}', 'category')}."
 
 
 def note_codes(table: Table) -> None:

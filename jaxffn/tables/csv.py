@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import itertools
 import re
 import tempfile
 from collections import deque
@@ -357,5 +358,5 @@ def _has_row_names(header: Header, rows: list[Row], separator: str, quoted: bool
         return False
     # Between commas, two columns of digits may be the halves of a number with a decimal comma.
     digits = [all(cell.lstrip("-").isdigit() for cell in column) for column in (first, *others)]
-    halves = any(map(all, zip(digits, digits[1:], strict=False)))
+    halves = any(map(all, itertools.pairwise(digits)))
     return quoted or separator != "," or not halves

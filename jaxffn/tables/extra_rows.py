@@ -134,7 +134,7 @@ class Totals:
         own, values[:, rows] = values[:, rows], 0
         if len(rows) and len(self._labelled) < 100_000:
             before = self._sums[:, None] + values.cumsum(1)[:, rows]
-            for i, row in enumerate(rows):
+            for i, row in enumerate(rows.tolist()):
                 self._labelled.append(
                     (int(chunk.positions[row]), labels[row], own[:, i], before[:, i])
                 )
@@ -155,10 +155,12 @@ class Totals:
         """A label is believed if it is the only one, or if most rows that have one add up."""
         adding, previous = [], np.zeros(1)
         for position, _, values, before in self._labelled:
-            if _equal(values, self._sums).any() or _equal(values, before - previous).any():
+            equal = _equal(values, self._sums) | _equal(values, before - previous)
+            if equal.any() and 3 * equal.sum() >= np.count_nonzero(values):
                 adding.append(position)
             previous = before
-        if self._rows > 2 and 2 * len(adding) > len(self._labelled):
+        are_few = 3 * len(self._labelled) <= self._rows
+        if are_few and 2 * len(adding) > len(self._labelled):
             return adding
         sure = [position for position, level, *_ in self._labelled if level == 2]
         return sure if len(sure) == 1 and self._rows >= 10 and self._trust_labels else []

@@ -257,15 +257,14 @@ def _read_workbook(
 
 
 def _used_ranges(file: IO[bytes]) -> dict[str, int]:
-    """How many cells each sheet of an .xlsx says that it spans. One stray cell can span millions."""
+    """How many cells each sheet of an .xlsx says that it spans: millions, for one stray cell."""
     ranges = {}
     with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError):
         archive = zipfile.ZipFile(file)
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         paths = {link.get("Id"): link.get("Target", "") for link in links}
-        for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(
-            ".//{*}sheet"
-        ):
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        for sheet in book.iterfind(".//{*}sheet"):
             link = next(value for key, value in sheet.items() if key.endswith("}id"))
             with archive.open("xl/" + paths[link].removeprefix("/xl/")) as content:
                 last = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', content.read(4096))
@@ -282,8 +281,8 @@ def _sheet(book: Any, title: str, span: int, name: str, request: Request) -> lis
         span = sheet.height * sheet.width
     if span > MOST_CELLS:
         raise DataError(
-            f"{name}: sheet {title!r} spans {span:,} cells, and the limit is {MOST_CELLS:,}. Delete "
-            "any stray cells far from the table, name another sheet in data.sheet, or save it as CSV."
+            f"{name}: sheet {title!r} spans {span:,} cells, and the limit is {MOST_CELLS:,}. "
+            "Delete stray cells far from the table, name another in data.sheet, or save it as CSV."
         )
     format, values = request.format, sheet.to_python()
     first = sheet.start[0] + 1 if values else 1

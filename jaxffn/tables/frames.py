@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ class _Frame(NamedTuple):
 
 
 def is_batches(source: object) -> bool:
-    """Whether the source yields tables, `(x, y)` or `(x, y, weight)`, as opposed to being a table."""
+    """Whether the source yields tables, `(x, y)` or `(x, y, weight)`, and is no table itself."""
     if isinstance(source, list | tuple):
         first = source[0] if source else 0
         if isinstance(first, Mapping | list | tuple):
@@ -126,10 +125,8 @@ def _frame(source: Any, name: str, request: Request) -> _Frame:
 
 def _pandas(frame: Any, request: Request) -> _Frame:
     """An index that has a name is a column, as it is in the frame's file."""
-    names, wanted = (
-        list(map(str, frame.columns)),
-        set(map(fold, (*request.names, *request.optional))),
-    )
+    names = list(map(str, frame.columns))
+    wanted = set(map(fold, (*request.names, *request.optional)))
     levels = [
         level
         for level, name in enumerate(frame.index.names)
@@ -222,14 +219,12 @@ def _column(values: Any, source: str, key: str, request: Request) -> Column:
     if _is(getattr(dtype, "categories", None), "pandas", "IntervalIndex"):  # from pandas.cut
         values = getattr(values, "cat", values).rename_categories(str)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        cells = values
-        with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+        try:
             values = pa.array(values, from_pandas=True)
-        if values is cells and all(
-            map(_is_cell, cells)
-        ):  # of mixed types: as a file would hold them
-            return _of_cells([None if _is_missing(cell) else str(cell) for cell in cells])
-        values = pa.array([[]] * len(cells)) if values is cells else values  # refused by name
+        except (pa.ArrowException, ValueError, TypeError, OverflowError):
+            if all(map(_is_cell, values)):  # of mixed types: as a file would hold them
+                return _of_cells([None if _is_missing(cell) else str(cell) for cell in values])
+            values = pa.array([[]] * len(values))  # lists, which are refused by name
     return column_of(values, source, key, request)
 
 
@@ -288,9 +283,8 @@ def _targets(y: Any) -> tuple[Table, bool]:
     if array is None:
         labels = {name: _of_labels(column.values) for name, column in table.columns.items()}
         table = replace(table, columns=labels)
-    if all(isinstance(name, str) and name for name in names) and len(set(names)) == len(
-        table.names
-    ):
+    are_names = all(isinstance(name, str) and name for name in names)
+    if are_names and len(set(names)) == len(table.names):
         table = table.select(dict(zip(names, numbered(len(names)), strict=True)))
         table = replace(table, unnamed=frozenset())
     return table, values.ndim == 1

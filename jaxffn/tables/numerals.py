@@ -54,8 +54,9 @@ class Amount(NamedTuple):
     @property
     def decimal(self) -> str | None:
         """Its decimal mark, if it has one that could not be a thousands mark."""
-        one = _ONE_MARK.fullmatch(self.digits)
-        return one[1] if one and not _TWO_WAYS.fullmatch(self.digits) else None
+        grouped = _GROUPED.match(self.digits)
+        one = _ONE_MARK.fullmatch(self.digits, grouped.end() if grouped else 0)
+        return one[1] if one else None
 
     @property
     def is_code(self) -> bool:

@@ -50,6 +50,8 @@ class Request:
     """How many columns the model takes, which tells whether a vector is a row or a column."""
     every_row: bool = False
     """Whether a row of bare separators counts, as it must where each row gets an answer."""
+    read_once: bool = False
+    """If so, no text is cast early: its spelling could not be had again for a category."""
 
     def kind(self, key: str) -> Kind | Literal["text"] | None:
         return "text" if key in (MARGIN, VERBATIM) else self.kinds.get(key)

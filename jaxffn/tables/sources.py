@@ -70,8 +70,6 @@ class Chunks:
     read: Callable[[], Iterator[Table]]
     streamed: bool
     """If not, there is one chunk."""
-    formats: Mapping[str, str]
-    """How its columns are written, as `data.formats` has it."""
 
     def __iter__(self) -> Iterator[Table]:
         return self.read()
@@ -83,7 +81,7 @@ def open_table(
 ) -> Iterator[Chunks]:
     """Read the source once. Its rows are kept in memory or, if they are streamed, on a disk."""
     if isinstance(source.x, Table):
-        yield Chunks(lambda: iter([source.x]), False, {})
+        yield Chunks(lambda: iter([source.x]), False)
         return
     with ExitStack() as stack:
         reading = _Reading(stack, source, request)
@@ -101,8 +99,7 @@ def open_table(
         if streamed:
             chunks = Chunks(
                 lambda: (extra_rows.without(survey.typed(chunk), extra) for chunk in raw()),
-                True,
-                survey.formats,
+                streamed=True,
             )
         else:
             if not parts:
@@ -111,7 +108,7 @@ def open_table(
             table = extra_rows.without(replace(Table.concatenate(parts), name=reading.name), extra)
             table = with_given(table, *source) if reading.is_file else table
             parts.clear()
-            chunks = Chunks(lambda: iter([table]), False, survey.formats)
+            chunks = Chunks(lambda: iter([table]), False)
         for first in islice(chunks, 1):
             note_codes(first)
         yield chunks
@@ -140,6 +137,12 @@ def scan_table(x: Any, request: Request) -> Iterator[Table]:
             totals.add(typed, chunk)
             yield typed
         extra_rows.report(totals.found(), reading.origin, request)
+
+
+def is_streamed(source: str, request: Request, wanted: bool | None) -> bool:
+    """Whether training would read a source in chunks, as far as that shows beforehand."""
+    with ExitStack() as stack:
+        return _Reading(stack, Source(source), request).is_streamed(wanted)
 
 
 def _totals(raw: Iterable[Table], typed: Iterable[Table], request: Request) -> dict[int, str]:
@@ -259,6 +262,7 @@ class _Reading:
                 request = replace(request, format=Data())
             yield from read_files(x, self.name, request, share)
         elif self.is_batches:
+            request = replace(request, read_once=True)
             for number, batch in enumerate(x, 1):
                 is_pair = isinstance(batch, tuple | list) and len(batch) in (2, 3)
                 parts = Source(*batch) if is_pair else Source(batch)

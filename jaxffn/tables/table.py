@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -190,6 +190,8 @@ class Table:
     """From a position to a place such as `sales.csv, line 17`."""
     unnamed: frozenset[str] = frozenset()
     """The columns that the source gave no name."""
+    formats: Mapping[str, str] = field(default_factory=dict)
+    """How its columns were written, as `data.formats` has it."""
     array_width: int | None = None
     """The number of columns, if the rows came as an array of numbers."""
     targets: "Table | None" = None
@@ -201,7 +203,7 @@ class Table:
     def of_array(cls, array: np.ndarray, name: str = "the array") -> "Table":
         columns = Matrix(array)
         unnamed = frozenset(columns)
-        return cls(name, columns, range(len(array)), _in_array, unnamed, array.shape[1])
+        return cls(name, columns, range(len(array)), _in_array, unnamed, {}, array.shape[1])
 
     @classmethod
     def concatenate(cls, parts: Sequence["Table"]) -> "Table":

@@ -183,7 +183,8 @@ def _streamed(stream: Stream, members: Sequence[Member], mesh: Mesh, step: int) 
     padding = room * plan.batch
     rows = Batch(*(aligned_zeros((padding + 1, *a.shape[1:]), a.dtype) for a in held))
     for into, values, template in zip(rows, read, held, strict=True):
-        into[: len(values)], into[-1] = values, template[-1]
+        into[: len(values)] = values.reshape(len(values), *into.shape[1:])  # a host may have none
+        into[-1] = template[-1]
 
     width = round_up(plan.batch, len(mesh.local_devices))
     order = np.full((len(members), room, width), padding, np.int32)

@@ -37,7 +37,9 @@ class Examples(NamedTuple):
     """The one that it was read for, if that is not to be fitted."""
 
     def task(self, spec: Spec) -> Task:
-        """The one that the targets imply."""
+        """The one that the spec states, or that the targets imply."""
+        if spec.task:
+            return spec.task
         if self.chunks.streamed:
             return settle_task(spec, _sample(spec, self).table)
         (table,) = self.chunks
@@ -92,7 +94,8 @@ def divide(spec: Spec, examples: Examples, own_validation: bool) -> Division:
         return Streamed(spec, examples, own_validation)
     (table,) = examples.chunks
     table = roles.as_examples(spec, table, examples.targets, examples.encoding)
-    return InMemory(with_task(spec, table), table, np.arange(len(table)), own_validation)
+    spec = spec if examples.encoding else with_task(spec, table)
+    return InMemory(spec, table, np.arange(len(table)), own_validation)
 
 
 def with_task(spec: Spec, table: Table) -> Spec:
@@ -139,7 +142,7 @@ class Streamed:
             raise SpecError("A stream cannot be one batch. Set train.batch_size to a number.")
         sample, self._examples = _sample(spec, examples), examples
         self._unit = 1.0 if 1e-12 < sample.heaviest < 1e12 else sample.heaviest
-        self.spec = with_task(spec, sample.table)
+        self.spec = spec if examples.encoding else with_task(spec, sample.table)
         self._cuts = sampling.cuts_of(self.spec, sample, own_validation)
         rows = np.flatnonzero(sample.drawn & (self._cuts.places(sample.keys) == sampling.TRAIN))
         if not len(rows):

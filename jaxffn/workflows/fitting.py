@@ -22,10 +22,12 @@ from jaxffn.training.driver import Custom, Progress, train
 from jaxffn.training.step import LossFunction
 from jaxffn.workflows.checkpoints import Checkpoint, Identity, SavedRun
 from jaxffn.workflows.dividing import divide, open_examples
-from jaxffn.workflows.members import assemble, history_of, members_of
+from jaxffn.workflows.members import assemble, history_of, members_of, outcome_on
 from jaxffn.workflows.model import Model, check_model
 from jaxffn.workflows.model_files import read_start
+from jaxffn.workflows.predicting import predictor
 from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, with_source
+from jaxffn.workflows.scoring import scores
 
 Record: TypeAlias = dict[str, float]
 """A row of the history."""
@@ -77,7 +79,7 @@ def fit(
     job = Job(
         validation, start, params, Custom(optimizer, loss), callback, progress, devices, checkpoint
     )
-    return run(with_source(load_spec(spec), x), Source(x, y, sample_weight), job)
+    return run(with_source(load_spec(spec), x), Source(x, y, sample_weight), job).model
 
 
 class Job(NamedTuple):
@@ -95,7 +97,18 @@ class Job(NamedTuple):
     """Gives the spec to train once the rows have shown their task. It must read them alike."""
 
 
-def run(spec: Spec, source: Source, job: Job) -> Model:
+class Fitted(NamedTuple):
+    model: Model
+    problem: Problem
+
+    def training_scores(self) -> dict[str, float]:
+        """Of a run in memory, from the rows that it has encoded."""
+        model, rows = self.model, self.problem.splits[0].train
+        outcome = outcome_on(predictor(model), self.problem.dataset, rows)
+        return scores(model.spec, model.encoding.targets, outcome)
+
+
+def run(spec: Spec, source: Source, job: Job) -> Fitted:
     """Read, divide, settle, encode, train and assemble."""
     start = job.start
     if isinstance(start, str | os.PathLike):
@@ -108,11 +121,11 @@ def run(spec: Spec, source: Source, job: Job) -> Model:
     with ExitStack() as stack:
         examples = stack.enter_context(open_examples(saved.reading(spec), source, kept))
         if job.spec_for:
-            spec = job.spec_for(spec.task or examples.task(spec))
+            spec = job.spec_for(examples.task(spec))
         validation = own_validation(spec, job.validation)
         division = divide(saved.reading(spec), examples, validation is not None)
         fitted = kept or saved.encoding(division)
-        spec, encoding = settle(division.spec, division.training, examples.chunks.formats, fitted)
+        spec, encoding = settle(division.spec, division.training, fitted)
         problem = prepare(stack, division, spec, encoding, validation)
         del examples, division  # The encoded rows are all that training needs.
 
@@ -126,7 +139,7 @@ def run(spec: Spec, source: Source, job: Job) -> Model:
         if job.checkpoint:
             calls = stack.enter_context(closing(saved.saving(calls, identity, runs)))
         _watch(calls, members, runs, job)
-        return assemble(problem, members, runs, job.custom)
+        return Fitted(assemble(problem, members, runs, job.custom), problem)
 
 
 def _going_on_from(spec: Spec, model: Model) -> Spec:

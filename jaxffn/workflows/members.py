@@ -15,7 +15,7 @@ from jaxffn.network.params import Params, init, merge, stack, written
 from jaxffn.spec.hyperparameters import bind
 from jaxffn.spec.schema import Spec
 from jaxffn.spec.variations import variants
-from jaxffn.training.batches import Member
+from jaxffn.training.batches import Dataset, Member
 from jaxffn.training.driver import Custom, Progress
 from jaxffn.training.predictor import Predictor
 from jaxffn.workflows.model import Model, Snapshots
@@ -117,8 +117,12 @@ def _model(problem: Problem, kept: list[_Trained], shares: np.ndarray) -> Model:
 
 
 def _outcome(member: Member, params: Params, rows: np.ndarray) -> Outcome:
-    dataset, batch = member.dataset, member.dataset.rows.take(rows)
-    run = Predictor(member.spec, params, categories=dataset.categories)
+    run = Predictor(member.spec, params, categories=member.dataset.categories)
+    return outcome_on(run, member.dataset, rows)
+
+
+def outcome_on(run: Predictor, dataset: Dataset, rows: np.ndarray) -> Outcome:
+    batch = dataset.rows.take(rows)
     estimate = run(batch.numbers, "estimate", batch.codes)
     return Outcome(estimate.astype(float), batch.y, dataset.sample_weight[rows].astype(float))
 

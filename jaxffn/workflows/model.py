@@ -64,7 +64,7 @@ class Model:
 
         Args:
             x: A mapping as from `ffn.arrays`, whose arrays broadcast to one shape (...). Or,
-                where no column holds categories, one array (..., columns).
+                where no column holds categories, one array (..., columns). NaN is missing.
 
         Returns:
             Amounts in the target's units, (...) or (..., targets); or probabilities (..., classes).

@@ -72,15 +72,14 @@ def read_start(path: files.Location, activations: Activations) -> Model | list[A
     if description["kind"] == "model":
         return unpack(path, description, arrays, activations)
     members: dict[int, Any] = {}
+    depth = len(description["spec"]["hidden"]) + 1
     for key, array in arrays.items():
         found = re.fullmatch(r"(\d+)/run/state/params/(?:layers/(\d+)|embedding)/(\w+)", key)
         if found:
-            layers = [{} for _ in range(len(description["spec"]["hidden"]) + 1)]
-            params = members.setdefault(int(found[1]), {"layers": layers})
-            part = (
-                params["layers"][int(found[2])] if found[2] else params.setdefault("embedding", {})
-            )
-            part[found[3]] = array
+            member, layer, name = found.groups()
+            params = members.setdefault(int(member), {"layers": [{} for _ in range(depth)]})
+            part = params["layers"][int(layer)] if layer else params.setdefault("embedding", {})
+            part[name] = array
     return [members[number] for number in sorted(members)]
 
 

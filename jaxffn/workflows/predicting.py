@@ -44,8 +44,9 @@ def predictor(model: Model) -> Predictor:
 def _encoded(model: Model, rows: Rows, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
     """A Batch's numbers and codes. An array that needs no change is neither read nor copied."""
     encoding = model.encoding
-    if encoding.identity and type(rows) is np.ndarray and rows.dtype == dtype:
-        if rows.shape[1:] == (len(encoding.numbers),) and all_finite(rows):
+    if encoding.identity and type(rows) is np.ndarray and rows.dtype.kind == "f":
+        fits = rows.shape[1:] == (len(encoding.numbers),)
+        if fits and rows.dtype == dtype and all_finite(rows):
             return rows, None
     table = read_inputs(model.spec, encoding, rows)
     numbers, codes = encoding.empty(len(table), dtype)

@@ -22,8 +22,8 @@ from jaxffn.errors import DataError, SpecError
 from jaxffn.network.heads import head_of
 from jaxffn.network.params import Params, check_fits, checked, dtype_of, inputs_of, shapes, written
 from jaxffn.spec.data import Kind
-from jaxffn.spec.loader import SpecSource, load_spec, load_with, override, settled
-from jaxffn.spec.schema import Spec, Task
+from jaxffn.spec.loader import SpecSource, load_spec, override, recipe, settled
+from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows, Source, read_table
 from jaxffn.tables.table import Label, Selection, Table, numbered
 from jaxffn.text import listed
@@ -65,11 +65,11 @@ def resolve(spec: SpecSource, x: Rows | None = None, y: Rows | None = None) -> S
 def _settled_on(spec: Spec, source: Source) -> tuple[Spec, Encoding]:
     with open_examples(spec, source) as examples:
         division = divide(spec, examples, isinstance(spec.train.validation, str))
-        return settle(division.spec, division.training, examples.chunks.formats)
+        return settle(division.spec, division.training)
 
 
 def settle(
-    spec: Spec, training: TrainingRows, formats: Mapping[str, str], kept: Encoding | None = None
+    spec: Spec, training: TrainingRows, kept: Encoding | None = None
 ) -> tuple[Spec, Encoding]:
     """Fit an encoding unless one is kept, and write what the rows settle into the spec."""
     encoding = kept or fit_encoding(spec, training, fit_targets(spec, training))
@@ -77,7 +77,7 @@ def settle(
     changes: dict[str, Any] = {}
     if spec.data:
         read = {*encoding.columns, *targets.names, *spec.data.roles}
-        formats = {name: format for name, format in formats.items() if name in read}
+        formats = {name: format for name, format in training.table.formats.items() if name in read}
         if kept:
             formats |= spec.data.formats
         if formats != spec.data.formats:
@@ -324,7 +324,11 @@ def _by_hand(spec: Spec) -> dict[str, Any]:
     return {"layers": layers}
 
 
-def recipe(task: Task, changes: Mapping[str, Any]) -> Spec:
-    """The tuned recipe for a task."""
-    name = "tabular-regression" if task == "regression" else "tabular-classification"
-    return load_with(name, {"task": task, **changes})
+def pinned_recipe(reading: Spec, changes: Mapping[str, Any]) -> Spec:
+    """The recipe for a table, with all that training would infer of its columns written out."""
+    with open_examples(reading, Source(None)) as examples:
+        spec = recipe(examples.task(reading), changes)
+        division = divide(spec, examples, isinstance(spec.train.validation, str))
+        found, encoding = settle(spec, division.training)
+    formats = {"data.formats": found.data.formats} if found.data and found.data.formats else {}
+    return override(spec, pinning(encoding) | formats)

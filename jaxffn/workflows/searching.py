@@ -203,7 +203,7 @@ def _fold(
         if key not in shared:
             validation = own_validation(spec, None)
             division = InMemory(spec, table, fold.train, validation is not None)
-            settled = settle(spec, division.training, {})
+            settled = settle(spec, division.training)
             shared[key] = prepare(ExitStack(), division, *settled, validation)
         problems.append(replace(shared[key], spec=sized(spec, shared[key].encoding)))
     teams = [members_of(problem) for problem in problems]

@@ -1,0 +1,295 @@
+"""Each command's work. What needs JAX is imported late, so that `check` answers at once."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jaxffn as ffn
+from jaxffn import files
+from jaxffn.cli import paths
+from jaxffn.errors import DataError, DivergenceError, SpecError, log
+from jaxffn.spec.data import ENCODING_FIELDS
+from jaxffn.spec.document import parse_setting
+from jaxffn.spec.loader import SUFFIXES, load_with, locate, override, recipe, shipped, spec_text
+from jaxffn.spec.schema import Spec
+from jaxffn.spec.variations import check_variations
+from jaxffn.text import aligned, listed
+
+if TYPE_CHECKING:
+    from jaxffn.tables.table import Table
+    from jaxffn.workflows.fitting import Fitted
+
+
+def train(arguments: Namespace) -> None:
+    from jaxffn.cli import runtime
+    from jaxffn.tables.sources import Source
+    from jaxffn.training.devices import from_first_host, is_first_host
+    from jaxffn.workflows.fitting import Job, run
+
+    spec = _spec(arguments)
+    spec_for = None if _is_spec(arguments.spec) else partial(recipe, changes=_for_table(arguments))
+    runtime.prepare_jax(spec.dtype)
+    with runtime.joined(arguments), ExitStack() as stack:
+        out = from_first_host(_destination(stack, arguments, spec) if is_first_host() else "")
+        checkpoint = ffn.Checkpoint(
+            paths.checkpoint_of(out), arguments.checkpoint_every, arguments.resume
+        )
+        with runtime.progress() as show:
+            job = Job(
+                progress=show, devices=arguments.devices, checkpoint=checkpoint, spec_for=spec_for
+            )
+            fitted = run(spec, Source(None), job)
+        if is_first_host():
+            ffn.save(fitted.model, out)
+            if arguments.history:
+                ffn.save_history(fitted.model.history, arguments.history)
+            print(_summary(fitted))
+            log.info("Wrote %s", files.public(out))
+
+
+def _destination(stack: ExitStack, arguments: Namespace, spec: Spec) -> str:
+    out = stack.enter_context(
+        paths.chosen(arguments.out, spec.name, ".safetensors", arguments.resume)
+    )
+    inputs = [arguments.spec, *paths.data_files(spec)]
+    if arguments.history:
+        own = [os.path.realpath(files.local(name)) for name in (out, paths.checkpoint_of(out))]
+        if os.path.realpath(files.local(arguments.history)) in own:
+            raise SpecError("--history names the same file as --out, or its checkpoint.")
+        paths.check(arguments.history, inputs)
+    paths.check(out, inputs)
+    return out
+
+
+def _summary(fitted: "Fitted") -> str:
+    from jaxffn.workflows.model import score_rows
+
+    model = fitted.model
+    lines, scores = [model.description], dict(model.scores)
+    if "validation" in scores:
+        lines.append("The validation rows were not trained on, but they chose the best epoch.")
+    elif not scores and not fitted.problem.spool:
+        lines.append("No rows were held out, so these scores are of the training rows.")
+        scores = {"training": fitted.training_scores()}
+    if model.spec.positive_class is not None and scores:
+        lines.append(f"F1 and AUC are for the class {model.spec.positive_class!r}.")
+    if model.scores:
+        guess = "class frequencies" if model.classes else "mean"
+        lines.append(f"The baseline always predicts the training rows' {guess}.")
+    if scores:
+        name, table = "accuracy" if model.classes else "rmse", score_rows(scores)
+        headline = next(row[1] for row in table if row[0] == name)
+        lines += ["", aligned(table), "", f"{next(iter(scores))} {name}: {headline}"]
+    return "\n".join(lines)
+
+
+def new(arguments: Namespace) -> None:
+    spec, out = _spec(arguments), arguments.out
+    if out:
+        paths.check(out, [arguments.spec, *paths.data_files(spec)])
+    if not _is_spec(arguments.spec):
+        from jaxffn.workflows.preparing import pinned_recipe
+
+        spec = pinned_recipe(spec, _for_table(arguments))
+    as_json = bool(out and out.endswith(".json"))
+    text = spec_text(spec, "json" if as_json else "yaml", os.path.dirname(out or ""))
+    if _is_spec(arguments.spec) and not (_changes(arguments) or paths.data_files(spec) or as_json):
+        source = Path(locate(arguments.spec))
+        if source.suffix != ".json":  # a copy keeps the comments
+            lines = source.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+            text = "".join(line for line in lines if "yaml-language-server" not in line)
+    if out:
+        _write(out, text.encode())
+    else:
+        sys.stdout.write(text)
+
+
+def search(arguments: Namespace) -> None:
+    from jaxffn.cli import runtime
+
+    spec = _spec(arguments)
+    runtime.prepare_jax(spec.dtype)
+    if not _is_spec(arguments.spec):
+        spec = recipe(ffn.resolve(spec).task or "regression", _for_table(arguments))
+    if arguments.out:
+        paths.check(arguments.out, [arguments.spec, *paths.data_files(spec)])
+    with runtime.progress() as show:
+        ranking = ffn.search(spec, devices=arguments.devices, progress=show)
+    rows = [("rank", spec.search.score if spec.search else "", "spread", *ranking[0].changes)]
+    for rank, one in enumerate(ranking, 1):
+        figures = (f"{one.mean:.4g}", f"± {one.spread:.2g}") if one.scores else ("diverged", "")
+        rows.append((str(rank), *figures, *map(str, one.changes.values())))
+    print(aligned(rows))
+    if not ranking[0].scores:
+        raise DivergenceError("Every candidate diverged.")
+    if arguments.out:
+        ffn.save_spec(ranking[0].spec, arguments.out)
+        log.info("Wrote the best spec to %s", files.public(arguments.out))
+
+
+def predict(arguments: Namespace) -> None:
+    from jaxffn.tables.output import write_csv
+    from jaxffn.workflows.predicting import prediction_chunks
+
+    model, out = _model(arguments), arguments.out
+    if out:
+        paths.check(out, [arguments.model, arguments.table])
+    with files.writing(out) if out else nullcontext(sys.stdout.buffer) as file:
+        write_csv(prediction_chunks(model, arguments.table, arguments.id, arguments.devices), file)
+
+
+def evaluate(arguments: Namespace) -> None:
+    from jaxffn.workflows.model import score_rows
+
+    model = _model(arguments)
+    scores = ffn.evaluate(model, arguments.table)
+    if model.spec.positive_class is not None:
+        log.info("F1 and AUC are for the class %r.", model.spec.positive_class)
+    print(json.dumps(scores) if arguments.json else aligned(score_rows({"": scores})[1:]))
+
+
+def check(arguments: Namespace) -> None:
+    mistakes = []
+    for name in arguments.specs:
+        try:
+            spec = load_with(name, _changes(arguments))
+            check_variations(spec, name)
+        except SpecError as error:
+            mistakes.append(str(error))
+        else:
+            print(f"{name}: valid\n{aligned(spec.summary())}\n")
+    if mistakes:
+        raise SpecError("\n".join(mistakes))
+
+
+def trace(arguments: Namespace) -> None:
+    from jaxffn.explain.trace import worked_lines
+
+    if arguments.values and (arguments.data or arguments.row is not None):
+        raise DataError("Give either a VALUE for each column or --row N, not both.")
+    if arguments.data and arguments.row is None:
+        raise DataError("Say which row of the data to trace: --row N, counting from 1.")
+    model = _model(arguments)
+    print("\n".join(worked_lines(model, _row(model, arguments))))
+
+
+def _row(model: "ffn.Model", arguments: Namespace) -> "Table":
+    """A row of the data, or the values, read as the cells of a table are."""
+    from jaxffn.data.roles import own_source, read_inputs
+    from jaxffn.tables.sources import Source
+
+    spec, encoding, values, number = model.spec, model.encoding, arguments.values, arguments.row
+    if number is not None:
+        table = read_inputs(spec, encoding, own_source(spec, Source(arguments.data)).x)
+        if not 1 <= number <= len(table):
+            raise DataError(f"--row {number}: the data has {len(table):,} rows, counted from 1.")
+        return table.take(slice(number - 1, number))
+    if len(values) != len(encoding.columns):
+        raise DataError(
+            f"The model takes {len(encoding.columns)} value(s) ({listed(encoding.columns, 20)}), "
+            f'but got {len(values)}. Write "" for a missing one, or trace a row of a table with '
+            "--data FILE --row N."
+        )
+    by_name = replace(encoding, array_width=None)
+    return read_inputs(spec, by_name, dict(zip(encoding.columns, values, strict=True)))
+
+
+def report(arguments: Namespace) -> None:
+    model = _model(arguments)
+    with paths.chosen(arguments.out, model.spec.name, ".html") as out:
+        paths.check(out, [arguments.model, arguments.data, *paths.data_files(model.spec)])
+        _write(out, ffn.report(model, arguments.data, rows=not arguments.no_rows).encode())
+
+
+def export(arguments: Namespace) -> None:
+    model, kind = _model(arguments), arguments.format
+    with paths.chosen(arguments.out, model.spec.name, f".{kind}") as out:
+        paths.check(out, [arguments.model, *paths.data_files(model.spec)])
+        _write(out, ffn.to_onnx(model) if kind == "onnx" else ffn.to_stablehlo(model))
+    if kind == "stablehlo" and not model.encoding.identity:
+        log.warning("It takes the numbers that ffn.encode gives. For raw rows, use --format onnx.")
+
+
+def schema(arguments: Namespace) -> None:
+    print(json.dumps(ffn.json_schema(), indent=2))
+
+
+def _write(path: str, content: bytes) -> None:
+    with files.writing(path) as file:
+        file.write(content)
+    log.info("Wrote %s", files.public(path))
+
+
+def _changes(arguments: Namespace) -> dict[str, Any]:
+    """`--set`, and the options that are short for it."""
+    short = {"data.target": vars(arguments).get("target"), "task": vars(arguments).get("task")}
+    changes = {key: value for key, value in short.items() if value}
+    return changes | dict(map(parse_setting, arguments.set))
+
+
+def _is_spec(name: str) -> bool:
+    """Whether an argument names a spec rather than a table or a model."""
+    if files.is_url(name):
+        return False
+    if name.lower().endswith(SUFFIXES) or (name in shipped() and not os.path.isfile(name)):
+        return True
+    return not os.path.exists(name) and not Path(name).suffix  # a misspelt name
+
+
+def _for_table(arguments: Namespace) -> dict[str, Any]:
+    """The changes that apply the tuned recipe to the table that SPEC names."""
+    stem = Path(files.public(arguments.spec)).name.partition(".")[0]
+    return {"name": stem, "data.source": files.anchored(arguments.spec), **_changes(arguments)}
+
+
+def _spec(arguments: Namespace) -> Spec:
+    """The spec that SPEC names. Or for a table, enough of one to read it and find its task."""
+    data = vars(arguments).get("data")
+    if _is_spec(arguments.spec):
+        spec = load_with(arguments.spec, _changes(arguments))
+        return override(spec, {"data.source": files.anchored(data)}) if data else spec
+    if data:
+        raise SpecError(f"{files.public(arguments.spec)} is a table already. Leave --data out.")
+    reading = ("name", "data", "task", "loss", "dtype")
+    changes = _for_table(arguments).items()
+    return load_with({}, {key: value for key, value in changes if key.partition(".")[0] in reading})
+
+
+def _model(arguments: Namespace) -> "ffn.Model":
+    """The model that MODEL names. `--set` can change how it reads tables."""
+    from jaxffn.cli import runtime
+    from jaxffn.workflows import archives
+    from jaxffn.workflows.model_files import unpack
+
+    changes = _changes(arguments)
+    table = vars(arguments).get("table") or vars(arguments).get("data")
+    if "data.skip_footer" in changes and table:  # a footer is a fact about one file
+        changes["data.source"] = files.anchored(table)
+    reading = {key: changes.pop(key) for key in list(changes) if key.startswith("data.")}
+    for key in reading:
+        if key.split(".")[1] in ENCODING_FIELDS and not key.startswith("data.exclude"):
+            raise SpecError(f"--set {key}: the model's encoding is fixed. Train a new model.")
+    if _is_spec(arguments.model):
+        spec = load_with(arguments.model, changes)
+        runtime.prepare_jax(spec.dtype)
+        model = ffn.build(spec)
+    else:
+        for key in changes.keys() - {"positive_class"}:
+            raise SpecError(f"--set {key}: a trained model takes only `data.` settings.")
+        description, arrays = archives.read(arguments.model, "model")
+        with archives.damage(files.public(arguments.model)):
+            runtime.prepare_jax(description["spec"]["dtype"])
+        model = unpack(arguments.model, description, arrays)
+    if reading and not model.spec.data:
+        reading = {"data.scale": "none", "data.target_scale": "none"} | reading
+    return (
+        replace(model, spec=override(model.spec, changes | reading))
+        if changes or reading
+        else model
+    )
