@@ -48,11 +48,10 @@ def _network(spec: Spec, reset: Iterable[str]) -> Spec:
 
 def hyperparameters(node: Any, path: Path = ()) -> Iterator[tuple[Path, float]]:
     """Every real-valued field. Zero switches a feature off."""
-    if isinstance(node, float):
-        yield path, node
-    elif isinstance(node, Node | tuple):
-        children = node if isinstance(node, Node) else enumerate(node)
-        for key, child in children:
+    for key, child in enumerate(node) if isinstance(node, tuple) else vars(node).items():
+        if isinstance(child, float):
+            yield (*path, key), child
+        elif child and isinstance(child, tuple | Node):
             yield from hyperparameters(child, (*path, key))
 
 

@@ -6,7 +6,7 @@ A survey counts what the cells of all chunks look like, so no choice depends on 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -55,8 +55,16 @@ class Tally:
         self.traits["declared"] += column.kind == "category"
         self.traits["cast"] += bool(column.written)
         if column.kind == "number":
-            for cell in column.written:
-                self._note(cell, 0, format)
+            self._add_cast(column.written)
+
+    def _add_cast(self, cells: Sequence[str]) -> None:
+        """Plain numbers, whose decimal marks are all alike."""
+        if len(self.cells) < 1000:
+            self.cells.update(cells)
+        fractions = [cell for cell in cells if not cell.lstrip("-").isdigit()]
+        marks = (number.decimal for number in map(amount, fractions) if number)
+        self.traits[next(filter(None, marks), "")] += len(fractions)
+        self.traits["fraction"] += len(fractions)
 
     def _add_text(self, column: Column, format: FileFormat) -> None:
         marks = MARKS.union(map(str.strip, format.missing))

@@ -333,10 +333,8 @@ def _find_separator(name: str, lines: Iterator[str], request: Request) -> str:
         width = usual(widths)
         if width < 2:
             return 0, 0
-        if (
-            separator == " "
-            and sum(bool(NUMERAL.fullmatch(c)) for c in rows[-1].cells) <= width / 2
-        ):
+        numerals = sum(bool(NUMERAL.fullmatch(cell)) for cell in rows[-1].cells)
+        if separator == " " and numerals <= width / 2:
             return 0, 0
         wide = [row for row in rows if len(row.cells) > 1]
         return max(matches(wide, request)), widths.count(width) / len(rows)

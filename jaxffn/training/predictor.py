@@ -62,10 +62,9 @@ class Predictor:
         """`x` is the network's inputs or, with `codes`, a Batch's numbers."""
         if self._is_float64:
             dtype_of(self._network)  # 64-bit mode may have been left since
-        categories = () if codes is None else self._categories
         present = self._devices if devices is None else local_devices(devices)
         if len(x) <= self._chunk:
-            return self._run(dense(np, x, codes, categories), result, present[0])
+            return self._run(x, codes, result, present[0])
         # Several chunks to a call, so that calling costs little beside the work.
         size = self._chunk * (32 if self._chunk * self._flops < WORTH_A_THREAD / 32 else 8)
         whole = len(x) // size * size
@@ -73,15 +72,17 @@ class Predictor:
         parts = [slice(start, stop) for start, stop in pairwise(cuts)]
 
         def run(number: int, rows: slice) -> np.ndarray:
-            inputs = dense(np, x[rows], codes[rows], categories) if categories else x[rows]
-            return self._run(inputs, result, present[number % len(present)])
+            own = None if codes is None else codes[rows]
+            return self._run(x[rows], own, result, present[number % len(present)])
 
         workers = devices or (cores() if present[0].platform == "cpu" else len(present))
         is_large = devices or len(x) * self._flops > WORTH_A_THREAD
         each: Any = _threads().map if workers > 1 and is_large else map
         return np.concatenate(list(each(portable(run), range(len(parts)), parts)))
 
-    def _run(self, x: np.ndarray, result: Result, device: Any) -> np.ndarray:
+    def _run(self, x: np.ndarray, codes: Any, result: Result, device: Any) -> np.ndarray:
+        if codes is not None:
+            x = dense(np, x, codes, self._categories)
         rows = len(x)
         is_short = rows < self._chunk
         key = result, device, is_short

@@ -1,6 +1,5 @@
 """A model's answers for rows in the user's own terms."""
 
-import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +13,7 @@ from jaxffn.batch import dense
 from jaxffn.data.encoding import SetAside, all_finite, note_set_aside
 from jaxffn.data.roles import inputs_request, matched, read_examples, read_inputs
 from jaxffn.errors import DataError, SpecError, log
+from jaxffn.network.params import Params
 from jaxffn.tables.request import VERBATIM
 from jaxffn.tables.sources import Rows, Source, scan_table
 from jaxffn.tables.table import Column, Table
@@ -22,7 +22,8 @@ from jaxffn.workflows.model import Model, check_model
 
 
 class _Cached(NamedTuple):
-    leaves: list[Any]
+    params: Params
+    """The model's arrays in containers of their own, which no edit reaches."""
     predictor: Predictor
 
 
@@ -32,22 +33,30 @@ _PREDICTORS: WeakKeyDictionary[Model, _Cached] = WeakKeyDictionary()
 def predictor(model: Model) -> Predictor:
     """It is kept for as long as the model's params are the very same JAX arrays."""
     check_model(model)
-    leaves, cached = jax.tree_util.tree_leaves(model.params), _PREDICTORS.get(model)
-    if cached and all(map(operator.is_, leaves, cached.leaves)):
-        return cached.predictor
+    cached = _PREDICTORS.get(model)
+    try:
+        if cached and cached.params == model.params:  # containers compare by identity first
+            return cached.predictor
+    except (TypeError, ValueError):  # an array was replaced
+        pass
     made = Predictor(model.spec, model.params, model.member_weights, model.encoding.categories)
+    leaves = jax.tree.leaves(model.params)
     if all(isinstance(leaf, jax.Array) for leaf in leaves):  # NumPy's could be edited in place
-        _PREDICTORS[model] = _Cached(leaves, made)
+        _PREDICTORS[model] = _Cached(jax.tree.map(lambda leaf: leaf, model.params), made)
     return made
 
 
 def _encoded(model: Model, rows: Rows, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
-    """A Batch's numbers and codes. An array that needs no change is neither read nor copied."""
+    """A Batch's numbers and codes. A matrix for a model that takes it as it is goes unread."""
     encoding = model.encoding
-    if encoding.identity and type(rows) is np.ndarray and rows.dtype.kind == "f":
-        fits = rows.shape[1:] == (len(encoding.numbers),)
-        if fits and rows.dtype == dtype and all_finite(rows):
-            return rows, None
+    is_matrix = type(rows) is np.ndarray and rows.shape[1:] == (len(encoding.numbers),)
+    if is_matrix and encoding.identity and model.spec.data is None:
+        x: Any = rows
+        if x.dtype != dtype and x.dtype.kind in "biuf":
+            with np.errstate(over="ignore"):
+                x = x.astype(dtype)
+        if x.dtype == dtype and all_finite(x):
+            return x, None
     table = read_inputs(model.spec, encoding, rows)
     numbers, codes = encoding.empty(len(table), dtype)
     note_set_aside(encoding.write(table, numbers, codes))
