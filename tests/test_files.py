@@ -268,8 +268,10 @@ def test_totals_in_a_frame_and_in_prediction(capsys):
     write("zone,a,y", *EXTRA["a total"][1])
     with pytest.raises(ffn.DataError, match="row 41: this row holds the totals"):
         model_of(pd.read_csv("t.csv"))
-    assert main(["predict", "m", "t.csv", "--out", "p.csv"]) == 2
-    assert "--set data.extra_rows=skip" in capsys.readouterr().err
+    assert main(["predict", "m", "t.csv"]) == 2
+    printed = capsys.readouterr()
+    assert "--set data.extra_rows=skip" in printed.err
+    assert not printed.out
     for choice, count in [("skip", 40), ("keep", 41)]:
         assert (
             main(["predict", "m", "t.csv", "--out", "p.csv", "--set", f"data.extra_rows={choice}"])

@@ -129,6 +129,7 @@ def test_the_leaves_are_the_params_and_the_past_is_no_part_of_equality(compilati
     forgetful = replace(again, history={}, scores={"test": {"loss": 1.0}})
     assert jax.tree.structure(model) == jax.tree.structure(forgetful)
     assert jax.device_get(model).history == model.history != {}
+    assert jax.tree.map(jnp.zeros_like, forgetful).scores == {}
     same = jax.jit(lambda model: model)
     same(model)
     compilations.clear()

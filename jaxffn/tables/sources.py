@@ -122,21 +122,22 @@ def read_table(source: Source, request: Request) -> Table:
 
 
 def scan_table(x: Any, request: Request) -> Iterator[Table]:
-    """Each chunk as soon as it is read, for a request that names the kinds of its columns."""
+    """Chunks as they are read, for a request that names the kinds of its columns."""
     with ExitStack() as stack:
         if request.format.extra_rows == "skip":  # a total shows only once all rows are read
             streaming = Streaming(True, Share(), lambda own: [own], np.inf)
             yield from stack.enter_context(open_table(Source(x), request, streaming))
             return
         reading, survey = _Reading(stack, Source(x), request), Survey(request)
-        totals = extra_rows.Totals(request)
+        totals, latest = extra_rows.Totals(request), list[Table]()
         for chunk in reading.chunks(request, Share(), chunked=True):
+            yield from latest
             survey.add(chunk)
             survey.settle(reading.name)
-            typed = survey.typed(chunk)
-            totals.add(typed, chunk)
-            yield typed
+            latest = [survey.typed(chunk)]
+            totals.add(latest[0], chunk)
         extra_rows.report(totals.found(), reading.origin, request)
+        yield from latest  # so a small file is refused before any of it is answered
 
 
 def is_streamed(source: str, request: Request, wanted: bool | None) -> bool:

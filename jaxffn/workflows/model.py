@@ -42,7 +42,8 @@ class _Static:
 class Model:
     """A callable pytree whose leaves are its params, so `jit`, `grad` and optax take it whole.
 
-    >>> slopes = jax.grad(lambda x: model(x).sum())(ffn.arrays(model, rows))
+    >>> x = ffn.arrays(model, rows)
+    >>> slopes = jax.grad(lambda area: model(x | {"area": area}).sum())(x["area"])
     """
 
     spec: Spec
@@ -106,7 +107,7 @@ class Model:
         return html_table(about) + self.spec._repr_html_() + scores
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Params]], _Static]:
-        past = {"history": self.history, "scores": self.scores, "snapshots": self.snapshots}
+        past = {"history": self.history, "snapshots": self.snapshots}  # other params, other scores
         static = _Static(self.spec, self.encoding, self.member_weights, past)
         return [(jax.tree_util.GetAttrKey("params"), self.params)], static
 
