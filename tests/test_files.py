@@ -79,7 +79,7 @@ def dated(spelling, dates=DATES):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%Y/%b/%d", "%d%b%Y", "%d-%b-%y", "%B %d, %Y"],
+    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%Y/%b/%d", "%d%b%Y", "%d-%b-%y", "%B %d, %Y"],
 )
 def test_dates_in_any_usual_spelling(spelling):
     assert first_input(model_of(dated(spelling))) == days(*DATES)
@@ -583,3 +583,128 @@ def test_a_model_names_its_data_relative_to_itself(tmp_path):
     wanted = ffn.evaluate(model)
     os.rename("project", "moved")
     assert_array_equal(list(ffn.evaluate(ffn.load("moved/m")).values()), list(wanted.values()))
+
+
+def test_a_model_of_percentages_refuses_plain_numbers():
+    model = model_of(write("a,y", "5%,0.5", "7.5%,1.5"))
+    write("a,y", "0.25,0.5", "0.5,1.5")
+    (settings,) = advice(lambda: ffn.encode(model, "t.csv"), "line 2: '0.25'.*lacks the sign '%'")
+    assert first_input(with_settings(model, settings)) == [0.25, 0.5]
+    with pytest.raises(ffn.DataError, match="lacks the sign"):
+        fitted(model.spec, "t.csv")
+
+
+def test_money_with_three_decimals_may_be_thousands():
+    write("a;y", "950 €;1", "1.200 €;2", "- €;2")
+    thousands, *_ = advice(model_of, "line 3: '1.200 €'.*two ways")
+    assert first_input(model_of(changes=thousands)) == [950, 1200, 0]
+
+
+@pytest.mark.parametrize("cells", [["1", "1-", "2", "2-"], ["2005-06", "2006-07", "2011-12"]])
+def test_grades_and_seasons_are_categories(cells):
+    model = model_of({"a": cells * 4, "y": np.arange(4 * len(cells)) / 8})
+    assert model.encoding.names == tuple(f"a={cell}" for cell in cells)
+
+
+def test_a_short_year_may_come_first():
+    (settings,) = advice(lambda: model_of(dated("%y-%m-%d", DATES[4:9])), "can be read as")[:1]
+    assert list(settings) == ["data.date_format"]
+    assert first_input(model_of(date_format="%y-%m-%d")) == days(*DATES[4:9])
+
+
+def test_periods_and_narrow_spaces_are_dates():
+    months = pd.DataFrame({"a": pd.period_range("2020-01", periods=2, freq="M"), "y": [0.5, 1]})
+    assert first_input(model_of(months), months) == days(date(2020, 1, 1), date(2020, 2, 1))
+    assert first_input(model_of(dated("%m/%d/%Y 12:00\u202fAM"))) == days(*DATES)
+
+
+def test_the_advice_on_encodings_keeps_the_euro():
+    Path("t.csv").write_text("a,y\n€1.50,0.5\n€2.25,1.5\n", "cp1252")
+    (settings,) = advice(model_of, "line 2: this is not utf-8")
+    assert first_input(model_of(changes=settings)) == [1.5, 2.25]
+
+
+def test_one_late_cell_settles_the_decimal_comma():
+    write("a;y", *(f"1,{i + 100};{i}" for i in range(300)), "2,5;7")
+    model = model_of()
+    assert first_input(model)[-2:] == pytest.approx([1.399, 2.5])
+    assert first_input(model, write("a", "1,5", "2,5")) == [1.5, 2.5]
+
+
+def test_missing_codes_apply_to_targets_that_are_passed_apart():
+    x, spec = {"a": [1, 2, 3, 4]}, {"data": {"missing": [-999, "NA"], "scale": "none"}}
+    assert fitted(spec, x, ["p", "q", "NA", "p"]).classes == ("p", "q")
+    assert fitted(spec, x, [1.5, -999, 2.5, 5]).encoding.targets.center == [3]
+    with pytest.raises(ffn.DataError, match=r"amounts as text, such as '\$0.0'"):
+        fitted(spec, {"a": VALUES}, [f"${value}" for value in VALUES])
+
+
+def test_a_total_is_found_by_an_index_or_an_unread_column():
+    rows = pd.DataFrame({"zone": ["n", "s"] * 20, "a": VALUES, "y": ["p", "q"] * 20})
+    labelled = pd.concat([rows, pd.DataFrame({"zone": ["All"], "a": round(sum(VALUES)), "y": "p"})])
+    indexed = labelled.drop(columns="zone").set_axis([*map(str, range(40)), "Total"])
+    for frame in (labelled, indexed):
+        frame.to_parquet("t.parquet")
+        for source in (frame, "t.parquet"):
+            with pytest.raises(ffn.DataError, match="row 41: this row holds the totals"):
+                model_of(source, columns={"a": "number"}, other_columns="ignore")
+
+
+@each_way
+def test_totals_beside_averages_and_in_each_file(stream):
+    write("a,y", *PLAIN, SUMS, f"{sum(VALUES) / 40},{sum(range(40)) / 320}")
+    advice(lambda: model_of(stream=stream), "line 42: this row holds the totals")
+    for name in "12":
+        write("a,y", *PLAIN, SUMS, path=f"parts/{name}.csv")
+    advice(lambda: model_of("parts", stream=stream), r"1\.csv, line 42: this row holds the totals")
+
+
+def test_rows_that_only_resemble_totals_or_units_are_data():
+    model = model_of(write("brand,a,y", *ZONED[:7], f"Total,{PLAIN[7]}", *ZONED[8:]))
+    assert "brand=Total" in model.encoding.names
+    with pytest.raises(ffn.DataError, match="'unknown' in column 'a'"):
+        ffn.predict(model, write("brand,a", "n,unknown", "n,1", "s,2", "s,3"))
+    model = model_of({"a": VALUES, "b": VALUES[::-1], "y": np.arange(40) / 8})
+    assert len(ffn.predict(model, write("a,b", *["10,2"] * 5, "50,10"))) == 6
+
+
+def test_prediction_does_not_skip_a_row_as_training_skipped_a_title():
+    model = model_of(write("Survey", *PLAIN), header=["a", "y"], skip=1)
+    assert first_input(model) == VALUES
+    (settings,) = advice(lambda: ffn.encode(model, write(*PLAIN)), "line 1: data.skip would")
+    assert first_input(with_settings(model, settings)) == VALUES
+
+
+def test_sparks_folder_of_text_files():
+    write("a,y", *PLAIN[:20], path="out/year=2020/part-0.csv")
+    write("a,y", *PLAIN[20:], path="out/year=2021/_1.csv")
+    Path("out/year=2021/part-1.csv").touch()
+    write("done", path="out/_SUCCESS")
+    assert_array_equal(ffn.encode(model_of("out"), "out").T, [VALUES, [2020] * 20 + [2021] * 20])
+
+
+@pytest.mark.parametrize("heading", ["...1", "_c0"])
+def test_an_index_under_a_made_up_heading(heading):
+    rows = {heading: np.arange(40) * 7 % 40, "a": VALUES, "y": np.arange(40) / 8}
+    assert model_of(rows).encoding.names == ("a",)
+
+
+def test_rs_tables_of_text_and_of_one_row():
+    model = model_of(
+        write('"c" "y"', *(f'"{i}" "{"uv"[i % 2]}" "{"pq"[i % 2]}"' for i in range(20)))
+    )
+    assert ffn.encode(model, write('"c"', '"u"', '"v"')).tolist() == [[1, 0], [0, 1]]
+    assert ffn.encode(model, write('"c","d"', '"1","v",3')).tolist() == [[0, 1]]
+
+
+def test_what_is_no_table_is_named():
+    with pytest.raises(ffn.DataError, match="is no table that jaxffn reads"):
+        model_of(write('{"a": 1, "y": 2}', path="t.jsonl"))
+    with pytest.raises(ffn.DataError, match="in place of an open file"):
+        model_of(io.StringIO("a,y"))
+
+
+def test_predictions_are_not_written_under_another_formats_name(capsys):
+    ffn.save(model_of(write("a,y", *PLAIN)), "m")
+    assert main(["predict", "m", "t.csv", "--out", "p.parquet"]) == 2
+    assert "predictions are CSV" in capsys.readouterr().err

@@ -219,3 +219,27 @@ def test_build_takes_stacked_params_and_rows_without_targets():
     params = random_params(spec, 4)
     each = jax.vmap(ffn.apply, (None, 0, None))(spec, params, (x - x.mean(0)) / x.std(0))
     assert_allclose(ffn.predict(ffn.build(spec, params, rows=x), x), each.mean(0)[:, 0], 1e-4, 1e-6)
+
+
+def test_start_keeps_what_cells_mean_and_refuses_other_columns():
+    rows = table().fillna({"rooms": -1})
+    model = ffn.fit(QUICK | {"data": {"target": "price", "missing": [-1]}}, rows)
+    again = ffn.fit(QUICK, rows, start=model)
+    assert_array_equal(ffn.encode(again, rows), ffn.encode(model, table()))
+    for data, message in [({"target": "area"}, "predicts price"), ({"exclude": "area"}, "reads")]:
+        with pytest.raises(ffn.SpecError, match=message):
+            ffn.fit(QUICK | {"data": data}, rows, start=model)
+
+
+def test_a_table_is_not_taken_for_arrays():
+    rows = pd.DataFrame({"a": np.arange(9) / 8, "size": [10, 20, 30] * 3, "y": np.arange(9) / 4})
+    model = fitted({"data": {"target": "y", "columns": {"size": "category"}}}, rows)
+    for x in (rows, rows.iloc[0], "t.csv", None, dict(rows)):
+        with pytest.raises(ffn.DataError, match=r"ffn\.arrays"):
+            model(x)
+
+
+def test_build_takes_traced_params():
+    model, rows = ffn.fit(QUICK, table()), table(seed=1)
+    built = jax.jit(lambda params, x: ffn.build(QUICK, params, rows=table())(x))
+    assert_allclose(built(model.params, ffn.arrays(model, rows)), ffn.predict(model, rows), 1e-5)

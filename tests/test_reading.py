@@ -82,7 +82,7 @@ def test_quirks_read_like_the_clean_file(read, quirk, names):
 @pytest.mark.parametrize(
     ("content", "message", "format"),
     [
-        (CLEAN.encode("latin-1"), "line 2.*data.encoding=latin-1", {"encoding": "latin-1"}),
+        (CLEAN.encode("latin-1"), "line 2.*data.encoding=cp1252", {"encoding": "latin-1"}),
         (CLEAN.encode("utf-16"), "data.encoding=utf-16", {"encoding": "utf-16"}),
         (CLEAN + "\nSource: us\n", "line 6.*data.skip_footer", {"skip_footer": 1}),
         (CLEAN + "Total,-11.75,15\n", "line 5.*totals.*skip_footer", {"skip_footer": 1}),

@@ -134,10 +134,13 @@ def search(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
+    from jaxffn.tables.formats import READERS
     from jaxffn.tables.output import write_csv
     from jaxffn.workflows.predicting import prediction_chunks
 
     model, out = _model(arguments), arguments.out
+    if out and files.public(out).lower().endswith((*READERS, ".gz")):
+        raise SpecError(f"--out {files.public(out)}: predictions are CSV. End the name in .csv.")
     if out:
         paths.check(out, [arguments.model, arguments.table])
     with files.writing(out) if out else nullcontext(sys.stdout.buffer) as file:

@@ -16,6 +16,7 @@ from jaxffn.data.targets import describe_targets, targets_of
 from jaxffn.errors import DataError, log
 from jaxffn.spec.data import BUILT_IN, Data, FileFormat, Kind
 from jaxffn.spec.schema import Spec, Task
+from jaxffn.tables.cells import without_codes
 from jaxffn.tables.datasets import default_target
 from jaxffn.tables.request import VERBATIM, Request, fold
 from jaxffn.tables.sources import Source, read_table
@@ -138,7 +139,7 @@ def with_roles(
     Also how many rows lacked each target.
     """
     data = spec.data or Data()
-    table = _with_targets(_named(data, table, encoding), names)
+    table = _with_targets(data, _named(data, table, encoding), names)
     targets = targets_of(table)
     gaps = {name: column.missing for name, column in targets.columns.items()}
     missing = np.any(list(gaps.values()), axis=0)
@@ -151,9 +152,8 @@ def with_roles(
         if column.values.dtype.kind == "f" and np.isinf(column.values).any():
             row = int(table.positions[int(np.isinf(column.values).argmax())]) + 1
             raise DataError(f"The target {name!r} is infinite in row {row}. Correct or blank it.")
-    may_lack = (
-        encoding is not None and data.weight not in table.columns
-    )  # rows that are only scored
+    # Rows that are only scored need no weights.
+    may_lack = encoding is not None and data.weight not in table.columns
     table = _with_weights(table, None if may_lack else data.weight)
     apart = {_find(table, name) for name in (*names, data.weight) if name}
     read = encoding.columns if encoding else ()  # as an autoencoder reads its targets
@@ -183,13 +183,15 @@ def _named(data: Data, table: Table, encoding: Encoding | None) -> Table:
     return table.select(dict(zip(names, table.columns, strict=True)))
 
 
-def _with_targets(table: Table, names: tuple[str, ...]) -> Table:
+def _with_targets(data: Data, table: Table, names: tuple[str, ...]) -> Table:
     given = table.targets
     if given is not None:
         if len(names) == len(given.columns) and set(names) != set(given.columns) - given.unnamed:
-            given = replace(
-                given.select(dict(zip(names, given.columns, strict=True))), unnamed=frozenset()
-            )
+            given = given.select(dict(zip(names, given.columns, strict=True)))
+            given = replace(given, unnamed=frozenset())
+        if data.missing:
+            marked = {name: without_codes(column, data) for name, column in given.columns.items()}
+            given = replace(given, columns=marked)
         return replace(table, targets=given)
     if not names:
         raise DataError(

@@ -11,8 +11,9 @@ from jaxffn.data.statistics import Moments, TrainingRows
 from jaxffn.errors import DataError, SpecError, log
 from jaxffn.spec.data import BUILT_IN
 from jaxffn.spec.schema import Spec, Task
+from jaxffn.tables.cells import FEW
 from jaxffn.tables.datasets import default_target, default_task
-from jaxffn.tables.numerals import MARKS
+from jaxffn.tables.numerals import MARKS, amount
 from jaxffn.tables.request import setting
 from jaxffn.tables.table import ALL, Column, Label, Selection, Table, Vocabulary, canonical
 from jaxffn.text import listed, suggest
@@ -190,8 +191,15 @@ def _task_for_classes(spec: Spec, table: Table) -> Task:
 
 def _inferred_task(table: Table) -> tuple[Task, str]:
     target = f"the {describe_targets(table)}"
-    if any(column.is_coded for column in targets_of(table).columns.values()):
-        return "classification", f"{target} holds text"
+    for column in targets_of(table).columns.values():
+        if len(column.labels) > FEW and all(map(_has_sign, column.labels)):
+            raise DataError(
+                f"T{target[1:]} holds amounts as text, such as {column.labels[0]!r}. Pass numbers, "
+                "or leave it in the table and name it in `data.target`. If they are classes, set "
+                "`task: classification`."
+            )
+        if column.is_coded:
+            return "classification", f"{target} holds text"
     values = _numbers(table, "regression")
     if values.shape[1] > 1:
         if _is_one_hot(values):
@@ -216,6 +224,11 @@ def _inferred_task(table: Table) -> tuple[Task, str]:
     if count > MAX_AMBIGUOUS:
         return "regression", f"{target} holds {count:,} different numbers"
     raise _ambiguous(f"T{target[1:]} holds {count} different whole numbers", "regression")
+
+
+def _has_sign(label: Label) -> bool:
+    number = amount(str(label).strip())
+    return number is not None and bool(number.sign) and not number.has_unit
 
 
 def _ambiguous(finding: str, other: Task) -> DataError:

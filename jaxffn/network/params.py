@@ -218,7 +218,9 @@ def checked(spec: Spec, params: Mapping[str, Any], members: int | None = None) -
 
     if not isinstance(params, dict):
         raise SpecError(f"Expected params, such as model.params, not a {type(params).__name__}.")
-    params = jax.tree.map(lambda a: np.array(a, dtype_of(spec)), params, is_leaf=is_numbers)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
+    xp: Any = jnp if traced else np
+    params = jax.tree.map(lambda a: xp.array(a, dtype_of(spec)), params, is_leaf=is_numbers)
     lead = (members,) if members else ()
     wanted = {path: (*lead, *like.shape) for path, like in by_path(shapes(spec)).items()}
     got = {path: array.shape for path, array in by_path(params).items()}
@@ -226,7 +228,7 @@ def checked(spec: Spec, params: Mapping[str, Any], members: int | None = None) -
         if wanted.get(path) != got.get(path):
             raise _misfit(path, wanted.get(path), got.get(path))
     for path, array in by_path(params).items():
-        if not np.isfinite(array).all():
+        if not traced and not np.isfinite(array).all():
             raise SpecError(f"params{path} holds values that are not finite.")
     return jax.tree.unflatten(jax.tree.structure(shapes(spec)), jax.tree.leaves(params))
 

@@ -31,6 +31,8 @@ ENCODING_FIELDS = (
     *("min_category_count", "max_categories", "target_scale"),
 )
 """The fields that decide what an encoding is fitted to, and so are fixed in a trained model."""
+MEANING_FIELDS = ("decimal", "thousands", "date_format", "first_year", "formats", "missing")
+"""The fields that decide what a cell means, wherever its table comes from."""
 
 
 def _feature(text: str) -> str:
@@ -55,7 +57,7 @@ class FileFormat(Node):
         description="`true` if the first line holds the column names, `false` if no line does, "
         "or the names for a file that has none. Found from the file if left out.",
     )
-    encoding: str = Field(default="utf-8", description="The text encoding, such as `latin-1`.")
+    encoding: str = Field(default="utf-8", description="The text encoding, such as `cp1252`.")
     separator: str | None = Field(
         default=None,
         description="One character, `tab` or `whitespace`. Found from the file if left out.",
@@ -108,7 +110,7 @@ class FileFormat(Node):
         with suppress(LookupError, ValueError):
             if "a".encode(encoding) and "escape" not in encoding.lower():
                 return encoding
-        raise ValueError(f"{encoding!r} is not a text encoding. Try utf-8, latin-1 or utf-16.")
+        raise ValueError(f"{encoding!r} is not a text encoding. Try utf-8, cp1252 or utf-16.")
 
     @field_validator("separator")
     @classmethod

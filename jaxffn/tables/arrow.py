@@ -19,6 +19,7 @@ from jaxffn.tables.table import MICROSECONDS_A_DAY, Column, Table
 TIMESTAMP = pa.timestamp("us")
 _HEAD = 64  # cells that show whether a cast is worth trying: Arrow pays for each failure
 _PLAIN = re.compile(r"-?\d*[.,]?\d+(?:[eE][+-]?\d+)?", re.ASCII)
+_SURE_MARK = r"[.,](\d\d?|\d{4,})(\D|$)|(^|\D)0?[.,]|\d{4}[.,]"  # no thousands mark
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -74,17 +75,22 @@ def table_of_cells(
     """The selected columns of a text file or a sheet, from the text of all of them."""
     columns = {key: column_of(cells[at], name, key, request) for key, at in selected.items()}
     if 0 not in selected.values():
-        labels = pc.match_substring_regex(cells[0], LABEL)
-        if pc.any(labels).as_py():
-            columns[MARGIN] = _coded(pc.if_else(labels, cells[0], scalar("")))
+        columns |= margin(cells[0])
     return Table(name, columns, range(len(cells[0])), origin, unnamed(selected, header))
+
+
+def margin(cells: pa.Array) -> dict[str, Column]:
+    """Of a column of text that is not asked for, the cells that may label a total, if any."""
+    cells = cells.cast(pa.string())
+    labels = pc.match_substring_regex(cells, LABEL)
+    if not pc.any(labels).as_py():
+        return {}
+    return {MARGIN: _coded(_whole(pc.if_else(labels, cells, scalar(""))))}
 
 
 def column_of(array: pa.Array | pa.ChunkedArray, source: str, key: str, request: Request) -> Column:
     """Text stays untyped, unless a direct cast turns all of it into numbers or dates."""
-    if isinstance(array, pa.ChunkedArray):
-        chunks = [chunk for chunk in array.chunks if len(chunk)] or [pa.nulls(0)]
-        array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    array = _whole(array)
     if array.null_count == len(array):
         return Column("text", np.full(len(array), -1, np.int32))
     try:
@@ -96,6 +102,13 @@ def column_of(array: pa.Array | pa.ChunkedArray, source: str, key: str, request:
             f"{source}: column {key!r} holds {array.type}, which is not numbers, text, booleans or "
             f"dates. Convert it, or {setting('exclude', key)}."
         ) from None
+
+
+def _whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    chunks = [chunk for chunk in array.chunks if len(chunk)] or [pa.nulls(0)]
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
 
 def _typed(array: pa.Array) -> Column | None:
@@ -144,8 +157,10 @@ def _of_text(text: pa.Array, key: str, request: Request) -> Column:
     column = None if values is None else _typed(values)
     if values is None or column is None:
         return _coded(text)
-    if values.type == pa.float64() and not any(mark in cell for cell in cells):
-        cells += map(str.strip, text.filter(pc.match_substring(text, mark))[:_HEAD].to_pylist())
+    for sought in ("[.,]", _SURE_MARK) if values.type == pa.float64() else ():
+        if not any(re.search(sought, cell) for cell in cells):
+            found = text.filter(pc.match_substring_regex(text, sought))
+            cells += map(str.strip, found[:_HEAD].to_pylist())
     return replace(column, written=[cell for cell in cells if cell not in marks])
 
 

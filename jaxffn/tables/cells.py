@@ -106,9 +106,12 @@ class Style(NamedTuple):
     sure: bool = False
     """Whether a setting or the column itself shows its decimal mark."""
     sign: str = ""
-    plain_too: bool = True
-    """Whether its numbers may lack the sign. Among percentages, 15 could mean two things."""
     orders: tuple[str, ...] = dates.ORDERS
+
+    @property
+    def plain_too(self) -> bool:
+        """Whether its numbers may lack the sign. Among percentages, 15 could mean two things."""
+        return self.sign != "%"
 
     @property
     def format(self) -> str | None:
@@ -163,7 +166,7 @@ class Survey:
             return self.request.kinds[name]
         tally = self.tallies[name]
         total, varied = tally.kinds.total(), len(tally.cells) > FEW
-        if tally.traits["declared"]:
+        if tally.traits["declared"] or dates.are_seasons(tally.cells):
             return "category"
         if not total:
             return "number"
@@ -195,6 +198,9 @@ class Survey:
         tally = self.tallies[name]
         if tally.traits["code"] and not (tally.traits["fraction"] or tally.kinds["word"]):
             return True
+        grades = any(cell.endswith(("-", ")")) for cell in tally.cells)  # 2- is below 2
+        if grades and len(tally.cells) <= FEW and not tally.traits["fraction"]:
+            return True
         if name != self.request.classes:
             return False
         values = [by_value(cell) for cell in tally.cells]
@@ -211,11 +217,11 @@ class Survey:
         signs = [sign for sign, count in tally.signs.most_common() if sign and count]
         units = tally.kinds["unit"] > tally.kinds["number"]
         sign = next((s for s in signs if units or s == "%" or CURRENCY.fullmatch(s)), "")
-        plain_too = sign != "%"
-        if self.request.purpose == "model" and (pinned or not CURRENCY.fullmatch(sign)):
-            sign = re.sub("0(,0)?", "", pinned or "")
-        sure = decimal is not None or commas
-        return Style(kind, decimal or ("," if commas else "."), sure, sign, plain_too)
+        if pinned and "0" in pinned:
+            sign = re.sub("0(,0)?", "", pinned)
+        elif self.request.purpose == "model" and not CURRENCY.fullmatch(sign):
+            sign = ""
+        return Style(kind, decimal or ("," if commas else "."), decimal is not None or commas, sign)
 
     def typed(self, chunk: Table) -> Table:
         """The chunk with each column in its kind, and without those that hold nothing at all."""
@@ -243,7 +249,7 @@ class Survey:
         )
 
     def _typed(self, chunk: Table, name: str, style: Style) -> Column:
-        column = _without_codes(chunk.columns[name], self.format)
+        column = without_codes(chunk.columns[name], self.format)
         if style.kind == "category":
             return _categories(column, self.format)
         if style.kind == "number" and column.kind == "boolean":
@@ -264,9 +270,9 @@ class Survey:
                 row = int(np.argmax(column.values == code))
                 problem = f"{chunk.where(row)}: {cell[:80]!r} in column {name!r} {error}"
                 is_last, is_trained = row == len(chunk) - 1, self.request.purpose == "model"
-                remedies = _remedies(name, cell, is_last, is_trained)
+                remedies = _remedies(name, cell, style, is_last, is_trained)
                 raise DataError(sentences(problem, *remedies)) from None
-        return _without_codes(_of_values(style.kind, values).take(column.values), self.format)
+        return without_codes(_of_values(style.kind, values).take(column.values), self.format)
 
 
 def _orders(tally: Tally, known: str | None) -> tuple[str, ...]:
@@ -312,7 +318,7 @@ def _number(style: Style, thousands: str | None, cell: str) -> int | float:
     number = amount(cell)
     if number is None:
         raise UnfitError("is not a number.")
-    value = number.value(style.decimal, thousands, style.sure and style.decimal == ".")
+    value = number.value(style.decimal, thousands, style.sure)
     if number.sign and number.sign != style.sign:
         usual = f"the sign {style.sign!r}" if style.sign else "none"
         raise UnfitError(f"has the sign {number.sign!r}, where its numbers have {usual}.")
@@ -347,7 +353,11 @@ def _categories(column: Column, format: FileFormat) -> Column:
     return Column.of_labels(column.values, [cleaned(label) for label in column.labels])
 
 
-def _without_codes(column: Column, format: FileFormat) -> Column:
+def without_codes(column: Column, format: FileFormat) -> Column:
+    """The column with what `data.missing` lists as missing."""
+    if format.missing and column.kind == "category":
+        labels = [None if str(one).strip() in format.missing else one for one in column.labels]
+        return Column.of_labels(column.values, labels)
     if column.kind != "number" or not format.missing:
         return column
     return column.without(_is_code(column.values, format))
@@ -358,8 +368,12 @@ def _is_code(values: np.ndarray, format: FileFormat) -> np.ndarray:
     return np.isin(values, np.array(format.missing_numbers, dtype))
 
 
-def _remedies(name: str, cell: str, last: bool, is_trained: bool) -> Iterator[str]:
-    if not amount(cell) and not dates.readings(cell, None):
+def _remedies(name: str, cell: str, style: Style, last: bool, is_trained: bool) -> Iterator[str]:
+    number = amount(cell)
+    if number and style.kind == "number" and number.sign != style.sign and is_trained:
+        own = setting(f"formats.{name}", style._replace(sign=number.sign).format or "0")
+        yield f"To take such numbers as they are, {own}."
+    if not number and not dates.readings(cell, None):
         yield f"If it means a missing value, {setting('missing', cell[:80])}."
         if last:
             yield f"If that row is a footer, {setting('skip_footer', 1)}."

@@ -37,7 +37,7 @@ _SEPARATORS = {"tab": "\t", "whitespace": " "}
 
 
 class NotTextError(DataError):
-    """The file is binary."""
+    """The file is binary, or JSON."""
 
 
 class _IrregularError(Exception):
@@ -98,15 +98,27 @@ class _File:
             rows = head(_rows(name, copy(lines), separator))
             header = find_header(name, rows, request)
             data = [row for row in rows if row.line > header.line]
-            below = (
-                row.line for row in _rows(name, copy(lines), separator) if row.line > header.line
-            )
-            start = next(below, 0)
+            every = _rows(name, copy(lines), separator)
+            start = next((row.line for row in every if row.line > header.line), 0)
             first = next(islice(lines, data[0].line - 1, None)) if data else ""
         width = usual(len(row.cells) for row in data) or len(header.names)
         has_names = _has_row_names(header, data, separator, quoted=first.startswith('"'))
         names = ["", *header.names] if has_names else header.names
-        return cls(location, name, request, separator, header, names, start, width)
+        file = cls(location, name, request, separator, header, names, start, width)
+        if request.every_row and data and 0 < request.format.skip == header.line:
+            file._check_skipped(data[0])
+        return file
+
+    def _check_skipped(self, first: Row) -> None:
+        """A model skips what its training file began with, which this file may lack."""
+        format = self.request.format.model_copy(update={"skip": 0})
+        with closing(_lines(self.location, self.name, format)) as lines:
+            *_, last = _rows(self.name, islice(lines, self.header.line), self.separator)
+        if any(_numerals(first)) and _numerals(last) == _numerals(first):
+            raise DataError(
+                f"{self.name}, line {last.line}: data.skip would leave out what looks like a row "
+                f"of data. To answer it, {setting('skip', 0)}."
+            )
 
     def lines(self) -> "closing[Generator[str, None, None]]":
         return closing(_lines(self.location, self.name, self.request.format))
@@ -261,11 +273,13 @@ def _check_text(location: files.Location, name: str, format: FileFormat) -> None
     ascii_in_utf16 = re.match(rb"\0?([^\0]\0){8}", start)
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or ascii_in_utf16:
         raise _not_text(name, format, "utf-16")
-    if len(re.findall(rb"[\0-\x08\x0e-\x19]", start)) > max(2, len(start) / 50):
+    is_json = re.match(rb'\s*(\[\s*)?\{\s*"', start)
+    if is_json or len(re.findall(rb"[\0-\x08\x0e-\x19]", start)) > max(2, len(start) / 50):
         raise NotTextError(name)
 
 
-def _not_text(where: str, format: FileFormat, likely: str) -> DataError:
+def _not_text(where: str, format: FileFormat, likely: str = "cp1252") -> DataError:
+    likely = "latin-1" if likely == format.encoding else likely  # which takes every byte
     return DataError(
         f"{where}: this is not {format.encoding} text. "
         f"Save the file as UTF-8, or {setting('encoding', likely)}."
@@ -286,12 +300,12 @@ def _lines(location: files.Location, name: str, format: FileFormat) -> Generator
                 if not line.isascii():
                     line = line.removeprefix("\ufeff") if number == 1 else line
                     if re.search("[\udc80-\udcff]", line):
-                        raise _not_text(f"{name}, line {number}", format, "latin-1")
+                        raise _not_text(f"{name}, line {number}", format)
                 footer.append("\n" if number <= format.skip else line)
                 if len(footer) > format.skip_footer:
                     yield footer.popleft()
         except UnicodeError:
-            raise _not_text(name, format, "latin-1") from None
+            raise _not_text(name, format) from None
 
 
 def _rows(name: str, lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -333,23 +347,31 @@ def _find_separator(name: str, lines: Iterator[str], request: Request) -> str:
         width = usual(widths)
         if width < 2:
             return 0, 0
-        numerals = sum(bool(NUMERAL.fullmatch(cell)) for cell in rows[-1].cells)
-        if separator == " " and numerals <= width / 2:
+        names = max(matches([row for row in rows if len(row.cells) > 1], request))
+        if separator == " " and not names and sum(_numerals(rows[-1])) <= width / 2:
             return 0, 0
-        wide = [row for row in rows if len(row.cells) > 1]
-        return max(matches(wide, request)), widths.count(width) / len(rows)
+        return names, widths.count(width) / len(rows)
+
+    def is_alone() -> bool:
+        return matches(head(before_a_mistake(";"))[:1], request) == [1]
 
     # Commas come last of the marks, since at a tie they are decimal commas.
     merits = {mark: merit(mark) for mark in "\t;|,"}
     best = max(merits, key=merits.__getitem__)
+    if best == "," and not merits[best][0] and len(set(request.names)) == 1 and is_alone():
+        return ";"  # one column, with decimal commas
     if merits[best] > (0, 0):
         return best
     return " " if merit(" ")[1] > 0.9 else ","
 
 
+def _numerals(row: Row) -> list[bool]:
+    return [bool(NUMERAL.fullmatch(cell.strip())) for cell in row.cells]
+
+
 def _has_row_names(header: Header, rows: list[Row], separator: str, quoted: bool) -> bool:
     """Whether each row starts with a name of its own, for which R writes none in the header."""
-    if len(rows) < 2 or {len(row.cells) for row in rows} != {len(header.names) + 1}:
+    if len(rows) < 2 - quoted or {len(row.cells) for row in rows} != {len(header.names) + 1}:
         return False
     first, *others = zip(*(row.cells for row in rows), strict=True)
     if len(set(first)) < len(first) or Row(0, list(others[-1])).is_blank:

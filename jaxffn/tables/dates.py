@@ -29,7 +29,7 @@ _LAYOUTS = [
         (ISO, rf"{_MONTH} (?P<d>\d\d?),? (?P<y>\d{{4}})"),
         (ORDERS[0], rf"{_NOT_A_VERSION}(?P<d>\d\d?)(?P<s>[-/.])(?P<m>\d\d?)(?P=s){_YEAR}"),
         (ORDERS[1], rf"{_NOT_A_VERSION}(?P<m>\d\d?)(?P<s>[-/])(?P<d>\d\d?)(?P=s){_YEAR}"),
-        (ORDERS[2], r"(?P<y>\d\d)/(?P<m>\d\d?)/(?P<d>\d\d?)"),
+        (ORDERS[2], rf"{_NOT_A_VERSION}(?P<y>\d\d)(?P<s>[-/])(?P<m>\d\d?)(?P=s)(?P<d>\d\d?)"),
     )
 ]
 _MONTHS = {
@@ -38,7 +38,8 @@ _MONTHS = {
     for number, name in enumerate(names)
 } | {"sept": 9}
 _TIME = re.compile(
-    r"[ T:](\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([AP]M)? ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?$",
+    r"[ T:](\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?[ \xa0\u202f]?([AP]M)?"
+    r" ?(?:Z|UTC|([+-]\d\d):?(\d\d)?)?$",
     re.IGNORECASE | re.ASCII,
 )
 _EPOCH = datetime(1970, 1, 1)
@@ -55,6 +56,12 @@ def order_of(format: str) -> str:
     return next((order for order in ORDERS if first and order.startswith(first[0])), ISO)
 
 
+def are_seasons(cells: Collection[str]) -> bool:
+    """Whether each is a pair of years, as 2005-06 is, which would pass for a month."""
+    pairs = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", cell) for cell in cells)
+    return len(cells) > 1 and all(one and (int(one[1]) + 1) % 100 == int(one[2]) for one in pairs)
+
+
 def readings(cell: str, stated: str | None) -> Mapping[str, Reading]:
     """Each way to read a cell, by its order; under ISO if the cell or `stated` leaves no doubt."""
     if stated and stated not in ORDERS:
@@ -68,13 +75,11 @@ def readings(cell: str, stated: str | None) -> Mapping[str, Reading]:
         return {} if time else found
     hours, minutes, seconds, half, zone_hours, zone_minutes = time.groups()
     hour = int(hours) % 12 + (12 if half.upper() == "PM" else 0) if half else int(hours)
-    since = timedelta(
-        hours=hour, minutes=int(minutes), seconds=float((seconds or "0").replace(",", "."))
-    )
+    second = float((seconds or "0").replace(",", "."))
+    since = timedelta(hours=hour, minutes=int(minutes), seconds=second)
     if zone_hours:
-        since -= timedelta(
-            hours=int(zone_hours), minutes=int(zone_hours[0] + (zone_minutes or "0"))
-        )
+        sign = zone_hours[0]
+        since -= timedelta(hours=int(zone_hours), minutes=int(sign + (zone_minutes or "0")))
     with suppress(OverflowError):
         return {order: one._replace(moment=one.moment + since) for order, one in found.items()}
     return {}

@@ -1,8 +1,9 @@
 """Rows that are not data: further headers, units and totals."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from jaxffn.tables.numerals import MARKS, amount
 from jaxffn.tables.request import VERBATIM, Request, fold, setting
 from jaxffn.tables.table import Column, Table
 
-LABEL = r"(?i)^.{0,30}\b(sub-? ?)?totals?\b.{0,30}$|^\s*(sum|summe|gesamt):?\s*$"
+LABEL = r"(?i)^.{0,30}\b(sub-? ?)?totals?\b.{0,30}$|^\s*(sum|summe|gesamt|all|overall):?\s*$"
 """What may label a total, if its numbers bear that out."""
 _SURE_LABEL = re.compile(r"(?i)\s*((grand |sub-? ?)?totals?|sum):?\s*")
 _TOTALS = "holds the totals of the others"
@@ -91,8 +92,9 @@ def _units(chunk: Table, columns: Iterable[Column], request: Request) -> Iterato
             return
         if any(column.cell(row) is not None for column in typed):
             return
-        if len(set(words)) == 1 and not all(_is_lone(column, row) for column in columns):
-            return  # a word that comes again stands for a missing value
+        texts = [c for c in chunk.columns.values() if c.is_coded and c.cell(row) not in marks]
+        if len(set(words)) == 1 and not all(_is_lone(column, row) for column in texts):
+            return  # a word that comes again is a category, or stands for a missing value
         yield row
 
 
@@ -105,10 +107,39 @@ def _labelled(chunk: Table) -> np.ndarray:
     levels, pattern = np.zeros(len(chunk), np.int8), re.compile(LABEL)
     for column in chunk.columns.values():
         labels = list(map(str, column.labels))
-        if re.search("total|sum|gesamt", "\n".join(labels).lower()):
+        if re.search(r"total|sum|gesamt|all\b", "\n".join(labels).lower()):
             own = [bool(pattern.search(t)) + bool(_SURE_LABEL.fullmatch(t)) for t in labels]
             levels = np.maximum(levels, np.array([*own, 0], np.int8)[column.values])
     return levels
+
+
+@dataclass
+class _Sums:
+    """For each column of numbers of some rows, and the values of those that may be their total."""
+
+    rows: int = 0
+    moments: np.ndarray = field(default_factory=lambda: np.zeros((3, 1)))
+    """How many are not zero, their sum, and the sum of their squares."""
+    largest: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def add(self, other: "_Sums") -> None:
+        self.rows += other.rows
+        self.moments = self.moments + other.moments
+        self.largest |= other.largest
+
+    def totals(self) -> Iterator[int]:
+        """Among small whole numbers, zeros or equal values, a row could match by chance."""
+        nonzero, sums, squares = self.moments
+        dense = nonzero >= max(5, self.rows / 2)
+        for position, values in self.largest.items() if dense.any() else ():
+            with np.errstate(over="ignore", invalid="ignore"):
+                others = sums - values
+                varied = (self.rows - 1) * (squares - values**2) > others**2 * (1 + 1e-9)
+                unusual = (2 * values**2 > squares) | (values != values.round(1))
+                with_mean = values * (1 + 1 / (self.rows - 2))  # a row of averages beside it
+                equal = _equal(values, others) | _equal(with_mean, others)
+            if np.count_nonzero(equal & dense & unusual) >= 2 and (equal & varied).any():
+                yield position
 
 
 class Totals:
@@ -117,11 +148,9 @@ class Totals:
     def __init__(self, request: Request) -> None:
         self._trust_labels = request.purpose != "model"  # there, Total may be a known category
         self._unwanted = request.format.extra_rows == "keep"
-        self._rows = 0
-        # For each column of numbers, over the rows without a label:
-        self._sums = self._squares = self._nonzero = np.zeros(1)
+        self._all = _Sums()  # of the rows without a label
+        self._files = defaultdict[str, _Sums](_Sums)
         self._labelled: list[tuple[int, int, np.ndarray, np.ndarray]] = []
-        self._largest: dict[int, np.ndarray] = {}
 
     def add(self, chunk: Table, untyped: Table) -> None:
         columns = [column for column in chunk.columns.values() if column.kind == "number"]
@@ -133,48 +162,42 @@ class Totals:
         rows = np.flatnonzero(labels)
         own, values[:, rows] = values[:, rows], 0
         if len(rows) and len(self._labelled) < 100_000:
-            before = self._sums[:, None] + values.cumsum(1)[:, rows]
-            for i, row in enumerate(rows.tolist()):
-                self._labelled.append(
-                    (int(chunk.positions[row]), labels[row], own[:, i], before[:, i])
-                )
-        self._rows += len(chunk)
-        self._sums = self._sums + values.sum(1)
+            before = self._all.moments[1][:, None] + values.cumsum(1)[:, rows]
+            positions = chunk.row_numbers[rows].tolist()
+            self._labelled += zip(positions, labels[rows], own.T, before.T, strict=True)
         with np.errstate(over="ignore"):
-            self._squares = self._squares + np.einsum("ij,ij->i", values, values)
-        self._nonzero = self._nonzero + np.count_nonzero(values, axis=1)
+            squares = np.einsum("ij,ij->i", values, values)
+        moments = np.stack([np.count_nonzero(values, axis=1), values.sum(1), squares])
         votes = Counter(np.abs(values).argmax(1).tolist())
-        for row in {0, len(chunk) - 1, *dict(votes.most_common(2))}:
-            self._largest[int(chunk.positions[row])] = values[:, row].copy()
+        suspects = {0, len(chunk) - 1, *dict(votes.most_common(2))}
+        largest = {int(chunk.positions[row]): values[:, row].copy() for row in suspects}
+        for sums in (self._all, self._files[chunk.name]):
+            sums.add(_Sums(len(chunk), moments, largest))
 
     def found(self) -> dict[int, str]:
         """Those rows, by their positions."""
-        return dict.fromkeys([*self._by_label(), *self._by_sums()], _TOTALS)
+        parts = [self._all, *self._files.values()] if len(self._files) > 1 else [self._all]
+        by_sums = (position for sums in parts for position in sums.totals())
+        return dict.fromkeys([*self._by_label(), *by_sums], _TOTALS)
 
     def _by_label(self) -> list[int]:
-        """A label is believed if it is the only one, or if most rows that have one add up."""
-        adding, previous = [], np.zeros(1)
+        """A label is believed if most rows that have one add up, or if it is alone at an end."""
+        adding, previous, rows = [], np.zeros(1), self._all.rows
         for position, _, values, before in self._labelled:
-            equal = _equal(values, self._sums) | _equal(values, before - previous)
+            equal = _equal(values, self._all.moments[1]) | _equal(values, before - previous)
             if equal.any() and 3 * equal.sum() >= np.count_nonzero(values):
                 adding.append(position)
             previous = before
-        are_few = 3 * len(self._labelled) <= self._rows
-        if are_few and 2 * len(adding) > len(self._labelled):
+        if 3 * len(self._labelled) <= rows and 2 * len(adding) > len(self._labelled):
             return adding
         sure = [position for position, level, *_ in self._labelled if level == 2]
-        return sure if len(sure) == 1 and self._rows >= 10 and self._trust_labels else []
-
-    def _by_sums(self) -> Iterator[int]:
-        """Among small whole numbers or mostly zeros, an ordinary row could match by chance."""
-        dense = self._nonzero >= max(5, self._rows / 2)
-        for position, values in self._largest.items():
-            with np.errstate(over="ignore", invalid="ignore"):
-                unusual = (2 * values**2 > self._squares) | (values != values.round(1))
-            if np.count_nonzero(_equal(values, self._sums - values) & dense & unusual) >= 2:
-                yield position
+        if len(sure) != 1 or rows < 10 or not self._trust_labels:
+            return []
+        return sure if sure[0] == 0 or sure[0] >= rows - 3 else []
 
 
 def _equal(values: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """But for the rounding of what is shown."""
-    return (values != 0) & (np.abs(values - sums) <= 1e-4 * np.abs(values))
+    size = np.abs(values)
+    slack = np.where((size >= 100) & (values % 1 == 0), 0.5, 0)
+    return (values != 0) & (np.abs(values - sums) <= 1e-4 * size + slack)

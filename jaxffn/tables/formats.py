@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, Any, TypeAlias
 from urllib.parse import unquote
 from xml.etree import ElementTree
@@ -19,8 +20,8 @@ from jaxffn.tables import arrow
 from jaxffn.tables.csv import NotTextError, read_csv
 from jaxffn.tables.frames import read_frame, stated_names
 from jaxffn.tables.header import Row, find_header, head, matches
-from jaxffn.tables.request import Request, Share, rows_per_chunk, setting
-from jaxffn.tables.table import Table
+from jaxffn.tables.request import VERBATIM, Request, Share, rows_per_chunk, setting
+from jaxffn.tables.table import Column, Table
 from jaxffn.text import listed, nearest, sentences, suggest
 
 Reader: TypeAlias = Callable[[files.Location, str, Request, Share], Iterator[Table]]
@@ -28,8 +29,8 @@ Reader: TypeAlias = Callable[[files.Location, str, Request, Share], Iterator[Tab
 
 MOST_CELLS = 20_000_000  # of a sheet
 MOST_BYTES = 2 * 10**9  # of a file that is loaded whole, once it is unpacked
-_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
-"""Spark and Hive keep a column in the names of folders, as in year=2024/part-0.parquet."""
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|_[^/]*/|_[^/.]*$)")
+"""What systems, Excel and Spark leave beside tables: .DS_Store, ~$a.xlsx, _temporary/, _SUCCESS."""
 
 
 def read_files(source: str, name: str, request: Request, share: Share) -> Iterator[Table]:
@@ -46,19 +47,20 @@ def read_files(source: str, name: str, request: Request, share: Share) -> Iterat
 
 
 def locate(source: str) -> list[str]:
-    """The files of a source, in order of name, but for hidden ones and a README."""
+    """The files of a source, in order of name, but for hidden and empty ones and a README."""
     name = files.public(source)
     if not files.exists(source):
         folder, wanted = os.path.split(name)
         beside = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
         raise DataError(sentences(f"{name} does not exist.", nearest(wanted, beside)))
     try:
-        below = {location: _below(location, source) for location in files.sizes(source)}
+        sizes = files.sizes(source)
     except OSError as error:
         raise DataError(f"{error.filename or name} cannot be read: {error.strerror}.") from error
+    below = {location: _below(location, source) for location in sizes}
     if not os.path.isdir(source) and list(below.values()) in ([""], ["."]):
         return [source]
-    shown = [one for one, path in below.items() if not re.search(r"(^|/)(\.|_|~\$)", path)]
+    shown = [one for one, path in below.items() if sizes[one] and not _HIDDEN.search(path)]
     notes = [one for one in shown if re.search(r"(?i)(^|/)(readme|licen[cs]e)(\.(txt|md))?$", one)]
     if notes:
         log.info("%s: passing over %s.", name, listed((below[one] for one in notes), 3))
@@ -96,12 +98,19 @@ def _reader(location: str) -> Reader:
 
 def _read(source: str, location: str, name: str, request: Request, share: Share) -> Iterator[Table]:
     name = name if location == source else files.public(location)
-    reader = _reader(location)
+    partitions = _partitions(_below(location, source), name, request)
+    request = replace(
+        request,
+        names=tuple(key for key in request.names if key not in partitions),
+        optional=(*request.optional, *partitions.keys() - {VERBATIM}),
+        verbatim=None if VERBATIM in partitions else request.verbatim,
+    )
     try:
-        if reader is _read_parquet:
-            yield from _read_parquet(location, name, request, share, _below(location, source))
-        else:
-            yield from reader(location, name, request, share)
+        for chunk in _reader(location)(location, name, request, share):
+            same = np.zeros(len(chunk), np.int32)
+            absent = [key for key in partitions if key not in chunk.columns]
+            added = {key: Column("text", same, [partitions[key]]) for key in absent}
+            yield replace(chunk, columns={**chunk.columns, **added}) if added else chunk
     except NotTextError:
         raise DataError(
             f"{name} is no table that jaxffn reads. Save it as CSV or other delimited text, which "
@@ -110,6 +119,18 @@ def _read(source: str, location: str, name: str, request: Request, share: Share)
     except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or str(error).strip()
         raise DataError(f"{name} cannot be read: {reason}") from error
+
+
+def _partitions(path: str, name: str, request: Request) -> dict[str, str]:
+    """The wanted columns that Spark and Hive keep in a path, as in year=2024/part-0.parquet."""
+    pairs = re.findall(r"([^/=]+)=([^/]*)/", path)
+    keys = [key for key, _ in pairs]
+    values = [unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for _, value in pairs]
+    verbatim = request.verbatim if request.verbatim in keys else None
+    any_of = replace(
+        request, names=(), optional=request.names + request.optional, verbatim=verbatim
+    )
+    return {key: values[at] for key, at in any_of.select(name, keys).items()}
 
 
 def _in_chunks(table: Table, share: Share) -> Iterator[Table]:
@@ -132,7 +153,7 @@ def _parquet() -> Any:
 
 
 def _read_parquet(
-    location: files.Location, name: str, request: Request, share: Share, below: str = ""
+    location: files.Location, name: str, request: Request, share: Share
 ) -> Iterator[Table]:
     with files.reading(location) if files.is_url(location) else pa.OSFile(location) as file:
         # Buffered reads keep memory flat even where one row group holds the whole file.
@@ -140,21 +161,18 @@ def _read_parquet(
         reader = _parquet().ParquetFile(
             file, pre_buffer=False, buffer_size=2**18, coerce_int96_timestamp_unit="us"
         )
-        stored = [n for n in reader.schema_arrow.names if not n.startswith("__index_level_")]
-        partitions = {
-            key: "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            for key, value in _PARTITION.findall(below)
-            if key not in stored
-        }
-        names = [*stored, *partitions]
+        schema = reader.schema_arrow
+        names = [one for one in schema.names if not one.startswith("__index_level_")]
         selected = {key: names[at] for key, at in request.select(name, names).items()}
-        wanted = [column for column in dict.fromkeys(selected.values()) if column in stored]
+        texts = {one.name for one in schema if one.type in (pa.string(), pa.large_string())}
+        unread = texts.difference(selected.values())
+        margins = [one for one in ("__index_level_0__", *names[:1]) if one in unread][:1]
+        wanted = list(dict.fromkeys([*selected.values(), *margins]))
 
         def table(batch: Any, start: int) -> Table:
             batch.validate(full=True)  # Parquet does not check that its text is UTF-8
-            arrays = {key: pa.repeat(arrow.scalar(v), len(batch)) for key, v in partitions.items()}
-            arrays |= dict(zip(wanted, map(batch.column, wanted), strict=True))
-            columns = {k: arrow.column_of(arrays[v], name, k, request) for k, v in selected.items()}
+            columns = {k: arrow.column_of(batch[v], name, k, request) for k, v in selected.items()}
+            columns |= arrow.margin(batch[margins[0]]) if margins and len(batch) else {}
             return Table(name, columns, range(start, start + len(batch)))
 
         if not reader.metadata.num_rows:

@@ -1,5 +1,6 @@
 """Tables in memory: frames, arrays, mappings and lists of rows, and the targets beside them."""
 
+import io
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +27,8 @@ def is_batches(source: object) -> bool:
             cells = first.values() if isinstance(first, Mapping) else first
             return not all(map(_is_cell, cells)) and not _is_matrix(first)
         return _is_frame(first) or getattr(first, "ndim", 1) > 1
+    if isinstance(source, io.IOBase):
+        raise DataError("Pass a file's path, or a frame, in place of an open file.")
     is_table = isinstance(source, str | bytes | Mapping | range) or hasattr(source, "__array__")
     return isinstance(source, Iterable) and not is_table and not _is_frame(source)
 
@@ -83,7 +86,26 @@ def read_frame(source: Any, request: Request, name: str | None = None) -> Table:
         if len(one.values) != rows:
             count = len(one.values)
             raise DataError(f"{name}: column {key!r} has {count} rows, but another has {rows}.")
+    if rows > 3:
+        columns |= _margin(source, None if 0 in selected.values() else column(0), rows)
     return Table(name, columns, range(rows), unnamed=unnamed(selected, names))
+
+
+def _margin(source: Any, unread: Any, rows: int) -> dict[str, Column]:
+    """What may label a total outside the columns: an index of text, or an unread first column."""
+    index: Any = source.index if _is(source, "pandas", "DataFrame") else None
+    for cells in (index, unread):
+        dtype = "object" if isinstance(cells, list) else getattr(cells, "dtype", None)
+        dtype = str(getattr(cells, "type", None) if dtype is None else dtype).lower()
+        if dtype in ("object", "str", "string", "large_string") and len(cells) == rows:
+            import pyarrow as pa
+
+            from jaxffn.tables import arrow
+
+            if dtype == "object":  # as after frame.loc["Total"] = ...
+                return arrow.margin(arrow.from_texts(map(str, cells)))
+            return arrow.margin(pa.array(cells))
+    return {}
 
 
 def _as_rows(array: np.ndarray, request: Request) -> np.ndarray:
@@ -218,6 +240,8 @@ def _column(values: Any, source: str, key: str, request: Request) -> Column:
         values = values.to_list() if values.dtype.is_object() else values.to_arrow()
     if _is(getattr(dtype, "categories", None), "pandas", "IntervalIndex"):  # from pandas.cut
         values = getattr(values, "cat", values).rename_categories(str)
+    if _is(dtype, "pandas", "PeriodDtype"):
+        values = getattr(values, "dt", values).to_timestamp()
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         try:
             values = pa.array(values, from_pandas=True)

@@ -71,6 +71,8 @@ class Amount(NamedTuple):
         grouped = _GROUPED.match(digits)
         if grouped and grouped["mark"] == thousands:
             digits = grouped[0].replace(grouped["mark"], "") + digits[grouped.end() :]
+        if not sure and CURRENCY.fullmatch(self.sign) and _TWO_WAYS.fullmatch(digits):
+            raise UnfitError(_diagnosis(digits, decimal, sure))  # money seldom has three decimals
         if digits.isdigit() and len(digits) < 20 and int(digits) < 2**63:
             value: int | float = int(digits)
         elif digits.count(decimal) > 1 or re.search(_GAP, digits.replace(decimal, "")):
@@ -83,10 +85,11 @@ class Amount(NamedTuple):
 
 
 def amount(cell: str) -> Amount | None:
-    """Accountants write a negative amount in brackets, or with the minus behind it."""
+    """Accountants write a negative in brackets or with the minus behind it, and 0 as `$ -`."""
     found = _AMOUNT.fullmatch(cell)
     if found is None:
-        return None
+        rest = cell.strip(" -\xa0")
+        return Amount("0", False, rest) if "-" in cell and CURRENCY.fullmatch(rest) else None
     around = cell[: found.start("digits")] + cell[found.end("digits") :]
     marks = "".join(re.findall("[()+−-]", around))
     signs = [sign for sign in found.group("before", "after", "unit") if sign]
@@ -100,7 +103,7 @@ def _diagnosis(digits: str, decimal: str, sure: bool) -> str:
     if grouped is None:
         return f"does not have the decimal mark {decimal!r}. Correct it, or set data.decimal."
     mark = grouped["mark"]
-    if _TWO_WAYS.fullmatch(digits) and not sure:
+    if _TWO_WAYS.fullmatch(digits) and not (sure and decimal == "."):
         return (
             f"can be read in two ways. If {mark!r} groups thousands, {setting('thousands', mark)}; "
             f"if it is the decimal mark, {setting('decimal', mark)}."

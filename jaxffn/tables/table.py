@@ -253,8 +253,9 @@ class Table:
     @property
     def index(self) -> tuple[str, ...]:
         """The columns without a name that stand before the named ones, as pandas and R write."""
+        made_up = r"Unnamed: \d+|\.\.\.1" + ("" if "_c1" in self.columns else "|_c0")  # on reading
         for place, name in enumerate(self.columns):
-            if name not in self.unnamed and not re.fullmatch(r"Unnamed: \d+", name):
+            if name not in self.unnamed and not re.fullmatch(made_up, name):
                 return self.names[:place]
         return ()
 

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 from jaxffn import files
 from jaxffn.errors import SpecError
 from jaxffn.network.params import Params, checked, shapes, unstack
-from jaxffn.spec.data import ENCODING_FIELDS
+from jaxffn.spec.data import ENCODING_FIELDS, MEANING_FIELDS, Data
 from jaxffn.spec.loader import SpecSource, load_spec, override, own_activations
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.sources import Rows, Source
+from jaxffn.text import listed
 from jaxffn.training.batches import Member
 from jaxffn.training.devices import max_over_hosts
 from jaxffn.training.driver import Custom, Progress, train
@@ -147,6 +148,8 @@ def _going_on_from(spec: Spec, model: Model) -> Spec:
     task, data = model.encoding.targets.task, model.spec.data
     if spec.task not in (None, task):
         raise SpecError(f"The spec is for {spec.task}, but the model to start from is for {task}.")
+    if spec.data:
+        _check_columns(spec.data, model)
     changes: dict[str, Any] = {
         "task": task,
         "output.units": spec.widths[-1] or model.spec.sizes[-1],
@@ -156,10 +159,22 @@ def _going_on_from(spec: Spec, model: Model) -> Spec:
     if data and not spec.data:
         changes["data"] = data.model_copy(update={"source": None, "test": 0.0, "skip_footer": 0})
     elif data:
-        changes |= {f"data.{key}": getattr(data, key) for key in (*ENCODING_FIELDS, "formats")}
+        changes |= {f"data.{key}": getattr(data, key) for key in ENCODING_FIELDS}
+        for key in MEANING_FIELDS:
+            changes[f"data.{key}"] = getattr(spec.data, key) or getattr(data, key)
     elif spec.data:
         changes |= {"data.scale": "none", "data.target_scale": "none"}
     return override(spec, changes)
+
+
+def _check_columns(data: Data, model: Model) -> None:
+    targets, own = model.encoding.targets.names, model.spec.data or Data()
+    afresh = "To use its weights alone, pass start=ffn.build(spec, model.params, rows=table)."
+    if targets and data.target and set(targets) != set(data.target):
+        raise SpecError(f"The model to start from predicts {listed(targets, 5)}. {afresh}")
+    for name in data.exclude:
+        if name in model.encoding.columns and name not in own.exclude:
+            raise SpecError(f"The model to start from reads {name!r}, so it cannot be excluded.")
 
 
 def _starts(problem: Problem, start: Model | list[Params] | None, params: Any) -> list[Params]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxffn.data.encoding import Encoding
+from jaxffn.data.encoding import Encoding, OneHot
 from jaxffn.errors import DataError, SpecError
 from jaxffn.network.heads import Head, estimates, head_of
 from jaxffn.network.params import Params, count, unstack
@@ -125,6 +126,8 @@ class Model:
 def _network_inputs(encoding: Encoding, x: Any) -> tuple[tuple[int, ...], Array]:
     """The shape of the rows, and those rows encoded as (rows, inputs)."""
     if not isinstance(x, Mapping):
+        if isinstance(x, str | PathLike | None) or hasattr(x, "columns") or hasattr(x, "keys"):
+            raise DataError("A Model takes arrays. For a table, pass ffn.arrays(model, rows).")
         x = jnp.asarray(x, float)
         names = _names_of(encoding, x.shape)
         if encoding.is_plain and names == tuple(encoding.columns):
@@ -133,6 +136,8 @@ def _network_inputs(encoding: Encoding, x: Any) -> tuple[tuple[int, ...], Array]
     for name in encoding.columns:
         if name not in x:
             raise DataError(f"x has no column {name!r}. {suggest(name, x)}")
+    for one_hot in encoding.one_hots:
+        _check_codes(one_hot, x[one_hot.source])
     try:
         arrays = jnp.broadcast_arrays(*(jnp.asarray(x[name]) for name in encoding.columns))
     except (TypeError, ValueError) as error:
@@ -145,6 +150,15 @@ def _network_inputs(encoding: Encoding, x: Any) -> tuple[tuple[int, ...], Array]
     codes = [columns[one_hot.source] for one_hot in encoding.one_hots]
     numbers = jnp.stack(raw, 1) if raw else jnp.zeros((arrays[0].size, 0))
     return shape, _encoded(encoding, numbers, jnp.stack(codes, 1) if codes else None)
+
+
+def _check_codes(one_hot: OneHot, codes: Any) -> None:
+    """Categories that are themselves numbers are easily passed in place of their codes."""
+    count = len(one_hot.categories)
+    if not isinstance(codes, jax.core.Tracer) and not np.isin(codes, range(-1, count)).all():
+        raise DataError(
+            f"{one_hot.source!r} takes codes from -1 to {count - 1}, as from ffn.arrays."
+        )
 
 
 def _names_of(encoding: Encoding, shape: tuple[int, ...]) -> tuple[str, ...]:
