@@ -108,6 +108,10 @@ def open_table(
             table = extra_rows.without(replace(Table.concatenate(parts), name=reading.name), extra)
             table = with_given(table, *source) if reading.is_file else table
             parts.clear()
+            if reading.is_file and len(table) > 100_000:
+                import pyarrow
+
+                pyarrow.default_memory_pool().release_unused()  # it would keep the text's room
             chunks = Chunks(lambda: iter([table]), False)
         for first in islice(chunks, 1):
             note_codes(first)
