@@ -291,8 +291,5 @@ def _model(arguments: Namespace) -> "ffn.Model":
         model = unpack(arguments.model, description, arrays)
     if reading and not model.spec.data:
         reading = {"data.scale": "none", "data.target_scale": "none"} | reading
-    return (
-        replace(model, spec=override(model.spec, changes | reading))
-        if changes or reading
-        else model
-    )
+    changes |= reading
+    return replace(model, spec=override(model.spec, changes)) if changes else model

@@ -204,10 +204,8 @@ def _if_numbering(training: TrainingRows, name: str) -> str:
     if _AXIS_NAME.fullmatch(name) or not (is_first or is_id or _NUMBER_NAME.fullmatch(name)):
         return ""
     column = table.columns[name].take(training.chosen)
-    values, positions = (
-        column.values[~column.missing],
-        table.row_numbers[training.chosen][~column.missing],
-    )
+    values = column.values[~column.missing]
+    positions = table.row_numbers[training.chosen][~column.missing]
     if len(values) < 5 or (values != np.rint(values)).any():
         return ""
     # Rows are counted by their place in the source, since some are held out or lack a target.

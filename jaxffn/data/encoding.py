@@ -162,13 +162,8 @@ class Encoding:
     @property
     def is_fitted(self) -> bool:
         """Whether the rows that it was fitted on decide what the network's numbers mean."""
-        shifts = (
-            self.origin,
-            self.center,
-            self.scale - 1,
-            self.targets.center,
-            self.targets.scale - 1,
-        )
+        shifts = [self.origin, self.center, self.scale - 1]
+        shifts += [self.targets.center, self.targets.scale - 1]
         has_parts = self.one_hots or any(n.flagged or n.is_cycle for n in self.numbers)
         has_tables = self.knots is not None or self.basis is not None
         return bool(has_parts) or has_tables or any(shift.any() for shift in shifts)

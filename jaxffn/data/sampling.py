@@ -56,10 +56,8 @@ def key_generator(spec: Spec, host: int) -> np.random.Generator:
 
 def sampled(spec: Spec, chunks: Iterable[Table], host: int) -> Sample | None:
     """A uniform sample of one host's chunks, and a row of every class, however rare."""
-    for_keys, for_lots = (
-        key_generator(spec, host),
-        np.random.default_rng([spec.train.seed, host, 1]),
-    )
+    for_keys = key_generator(spec, host)
+    for_lots = np.random.default_rng([spec.train.seed, host, 1])
     parts: list[Sample] = []
     labels: set[object] = set()
     lot_limit, key_limit, rows_waiting, keys_waiting = 1.0, np.inf, 0, 0
@@ -103,11 +101,8 @@ def _firsts(chunk: Table, labels: set[object]) -> np.ndarray:
 
 def merged(spec: Spec, samples: Sequence[Sample]) -> Sample:
     tables, keys, lots, firsts, lowest, totals, heaviest = zip(*samples, strict=True)
-    table, all_lots, all_firsts = (
-        Table.concatenate(tables),
-        np.concatenate(lots),
-        np.concatenate(firsts),
-    )
+    table = Table.concatenate(tables)
+    all_lots, all_firsts = np.concatenate(lots), np.concatenate(firsts)
     all_lots[np.argsort(all_lots)[_room(spec, table) :]] = np.inf
     kept = np.flatnonzero(np.isfinite(all_lots) | all_firsts)
     return Sample(

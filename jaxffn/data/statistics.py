@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -32,10 +33,8 @@ class TrainingRows(NamedTuple):
         """Measures of all the rows, each added up over the chunks and the hosts."""
         if self.stream is None:
             return dict(measure(self.table, self.chosen))
-        each = (
-            measure(chunk, _selection(chunk, rows)) for chunk, rows in self.stream() if len(rows)
-        )
-        return _summed(self.from_each_host(_summed(each)))
+        parts = ((chunk, _selection(chunk, rows)) for chunk, rows in self.stream() if len(rows))
+        return _summed(self.from_each_host(_summed(starmap(measure, parts))))
 
 
 def _selection(table: Table, rows: np.ndarray) -> Selection:

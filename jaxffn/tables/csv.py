@@ -144,7 +144,7 @@ class _File:
 
     def rows(self) -> Generator[Row, None, None]:
         """The rows of data, each with one cell for each name."""
-        width = len(self.names)
+        width, every_row = len(self.names), self.request.every_row
         named = max((at + 1 for at, name in enumerate(self.names) if name), default=width)
         short, filled, waiting = None, False, list[Row]()
         with self.lines() as lines:
@@ -153,10 +153,8 @@ class _File:
                     continue
                 count, is_blank = len(row.cells), row.is_blank
                 # In a file of one column an empty line is an empty cell, unless the file ends so.
-                spelled_out = (
-                    row.cells == [""] if width == 1 else count > 1 and self.request.every_row
-                )
-                if is_blank and (spelled_out or (width == 1 and self.request.every_row)):
+                spelled_out = row.cells == [""] if width == 1 else count > 1 and every_row
+                if is_blank and (spelled_out or (width == 1 and every_row)):
                     waiting.append(Row(row.line, [""] * width))
                 if spelled_out or not is_blank:
                     yield from waiting
@@ -177,18 +175,15 @@ class _File:
         if self.separator == "\t" and count - row.cells.count("") == width:
             advice = f"Its tabs are doubled: {setting('separator', 'whitespace')}."
         elif count > width:
-            advice = (
-                f"Put quotes around a value that holds {self.separator!r}, or set data.separator."
-            )
+            advice = f"Put quotes around a value with {self.separator!r}, or set data.separator."
         else:
             advice = "Give it a cell for each column, empty if need be, or set data.separator."
         with self.lines() as lines:
             below = list(islice(lines, row.line - 1, row.line + 20))
         is_last = len(below) <= 20 and all(line.count(self.separator) < width - 1 for line in below)
         footer = f"If it is a footer, {setting('skip_footer', len(below))}." if is_last else ""
-        problem = (
-            f"this row has {counted(count, 'cell')}, but the table has {counted(width, 'column')}."
-        )
+        cells, columns = counted(count, "cell"), counted(width, "column")
+        problem = f"this row has {cells}, but the table has {columns}."
         return DataError(sentences(f"{self.name}, line {row.line}: {problem}", advice, footer))
 
     def _regular_chunks(self) -> Iterator[list[pa.Array]]:

@@ -219,21 +219,18 @@ class _Reading:
                 f"{self.name} would take {self._size() / 1e9:,.0f} GB, over half of this machine's "
                 "memory. Pass a part of it; fit (data.stream) and jaxffn predict can take it all."
             )
-        request = self.request
+        request, share = self.request, streaming.share if streaming else Share()
         while True:
             survey, rows = Survey(request), 0
             endless = streaming and self.is_batches and not hasattr(self.source.x, "__len__")
-            for chunk in self.chunks(
-                request, streaming.share if streaming else Share(), bool(streaming)
-            ):
+            for chunk in self.chunks(request, share, chunked=bool(streaming)):
                 survey.add(chunk)
                 store.append(chunk)
                 rows += len(chunk)
                 if streaming and endless and rows >= streaming.enough:
                     break
-            survey.settle(
-                self.name, streaming.from_each_host(dict(survey.tallies)) if streaming else ()
-            )
+            everyone = streaming.from_each_host(dict(survey.tallies)) if streaming else ()
+            survey.settle(self.name, everyone)
             if not (self.is_file and survey.miscast):
                 return survey
             request = replace(request, kinds={**request.kinds, **survey.miscast})

@@ -252,25 +252,16 @@ def _stacks(
         alike = Counter(_timetable(members[i]) for i in family)
         for (timetable, *_), group in groups.items():
             first = members[group[0]]
+            categories, validates = first.dataset.categories, first.validates
             width = _width(first, alike[timetable], places)
             mode = _mode(first, custom, places[0], crowded=len(members) >= cores() * width)
             if width == 1:
                 group = [i for i in group if not progress[i].done]
             for start in range(0, len(group), width):
                 own, mesh = group[start : start + width], places[len(stacks) % len(places)]
-                program = Program(
-                    shared,
-                    paths,
-                    first.dataset.categories,
-                    mesh,
-                    mode,
-                    width,
-                    first.validates,
-                    *custom,
-                )
-                stacks.append(
-                    _Stack(program, [members[i] for i in own], [progress[i] for i in own])
-                )
+                program = Program(shared, paths, categories, mesh, mode, width, validates, *custom)
+                stacked, runs = [members[i] for i in own], [progress[i] for i in own]
+                stacks.append(_Stack(program, stacked, runs))
     return [one for one in stacks if not one.done]
 
 

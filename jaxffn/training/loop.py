@@ -176,9 +176,8 @@ def _gather(program: Program, rows: Batch, chosen: Array) -> tuple[Array, Array,
     if program.mesh.size == 1:
         return take(rows, chosen)
     whole, split = PartitionSpec(), PartitionSpec("rows")
-    return jax.shard_map(take, mesh=program.mesh, in_specs=(whole, split), out_specs=split)(
-        rows, chosen
-    )
+    on_each = jax.shard_map(take, mesh=program.mesh, in_specs=(whole, split), out_specs=split)
+    return on_each(rows, chosen)
 
 
 def _validate(

@@ -76,20 +76,16 @@ def assemble(
     if trained[0].member.validates:
         held_out = [_outcome(one.member, one.params, one.member.validation) for one in trained]
     shares = _shares(head, np.array([one.variant for one in trained]), folds, held_out)
-    model = _model(
-        problem,
-        [one for one, share in zip(trained, shares, strict=True) if share],
-        shares[shares > 0],
-    )
+    kept = [one for one, share in zip(trained, shares, strict=True) if share]
+    model = _model(problem, kept, shares[shares > 0])
 
     outcomes = {"validation": out_of_fold(head, held_out, folds, shares)} if held_out else {}
     if problem.test is not None:
         outcomes["test"] = outcome_of(model, problem.test)
     found = {}
     for kind, outcome in outcomes.items():
-        constant = outcome._replace(
-            estimate=np.broadcast_to(problem.baseline, outcome.estimate.shape)
-        )
+        baseline = np.broadcast_to(problem.baseline, outcome.estimate.shape)
+        constant = outcome._replace(estimate=baseline)
         found[kind] = scores(spec, problem.encoding.targets, outcome)
         found[f"{kind}_baseline"] = scores(spec, problem.encoding.targets, constant)
     return replace(model, scores=found)
@@ -155,9 +151,8 @@ def _shares(
         errors = []
         for variant in range(len(picks)):
             estimate, y, weight = out_of_fold(head, held_out, folds, 1.0 * (variants == variant))
-            errors.append(
-                ((head.answer(estimate) - head.truth(y)) * np.sqrt(weight)[:, None]).ravel()
-            )
+            error = head.answer(estimate) - head.truth(y)
+            errors.append((error * np.sqrt(weight)[:, None]).ravel())
         products, picks = np.stack(errors) @ np.stack(errors).T, np.zeros_like(picks)
         for _ in range(40):
             picks[np.argmin(2 * products @ picks + products.diagonal())] += 1

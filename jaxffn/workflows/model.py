@@ -93,9 +93,8 @@ class Model:
     def description(self) -> str:
         size = f"{count(self.spec):,} parameters"
         size = f"{self.members} × {size}" if self.members else size
-        return (
-            f"{self.spec.name!r}: {self.spec.task}, {'-'.join(map(str, self.spec.sizes))}, {size}"
-        )
+        widths = "-".join(map(str, self.spec.sizes))
+        return f"{self.spec.name!r}: {self.spec.task}, {widths}, {size}"
 
     def __repr__(self) -> str:
         return f"<Model {self.description}>"

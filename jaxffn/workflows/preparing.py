@@ -105,9 +105,8 @@ def sized(spec: Spec, encoding: Encoding) -> Spec:
         )
     one_for_each = len(targets.classes) if targets.classes else targets.units
     if units not in (None, targets.units, one_for_each):
-        found = (
-            f"classes: {listed(map(repr, targets.classes), 20)}" if targets.classes else "targets"
-        )
+        classes = listed(map(repr, targets.classes or ()), 20)
+        found = f"classes: {classes}" if classes else "targets"
         raise DataError(
             f"The spec has {units} output units, but the data has {one_for_each} {found}. "
             "Change `output.units`, or leave it out."
@@ -183,10 +182,8 @@ def prepare(
         spool.weigh = lambda batch: _with_class_weights(spec, batch)
         total = np.sum([one for own in from_each_host(totals) for one in own], axis=0)
     else:
-        train = division.training.chosen
-        total = _target_sums(
-            spec, rows.y[: len(tables[0])][train], rows.weight[: len(tables[0])][train]
-        )
+        first, train = rows.take(slice(len(tables[0]))), division.training.chosen
+        total = _target_sums(spec, first.y[train], first.weight[train])
     targets = encoding.targets
     dataset = Dataset(
         rows=_with_class_weights(spec, rows),
@@ -197,9 +194,8 @@ def prepare(
         stream=spool,
     )
     test = test_file(spec, encoding) if test is None else test
-    return Problem(
-        spec, encoding, dataset, splits, head.baseline(total[1:] / total[0]), test, spool
-    )
+    baseline = head.baseline(total[1:] / total[0])
+    return Problem(spec, encoding, dataset, splits, baseline, test, spool)
 
 
 def test_file(spec: Spec, encoding: Encoding) -> Table | None:
