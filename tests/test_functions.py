@@ -1,5 +1,6 @@
 """The public parts are `fit`'s own, and work wherever the same network in plain JAX does."""
 
+import pickle
 import subprocess
 import sys
 from functools import partial
@@ -149,8 +150,6 @@ def test_a_step_output_gives_steps_under_any_loss():
 
 @pytest.mark.parametrize("load", ["ffn.load_spec('xor')", "pickle.loads(sys.stdin.buffer.read())"])
 def test_a_spec_is_a_pytree_whenever_jax_is_imported(load):
-    import pickle
-
     program = (
         f"import pickle, sys, jaxffn as ffn; s = {load}; import jax; assert not jax.tree.leaves(s)"
     )
