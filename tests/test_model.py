@@ -38,7 +38,7 @@ def table(rows=120, seed=0):
             "area": random.uniform(30, 200, rows),
             "rooms": np.where(random.random(rows) < 0.2, np.nan, random.integers(1, 6, rows)),
             "town": random.choice(np.array(["Oslo", "Rome", None]), rows),
-            "sold": np.datetime64("2022-01-01") + random.integers(0, 900, rows),
+            "sold": np.datetime64("2022-01-01") + random.integers(0, 900, rows).astype("m8[D]"),
         }
     )
     return frame.assign(price=3000 * frame.area + 50_000 * (frame.town == "Oslo") + 0.5)

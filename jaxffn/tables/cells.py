@@ -376,7 +376,7 @@ def _remedies(name: str, cell: str, style: Style, last: bool, is_trained: bool) 
     if not number and not dates.readings(cell, None):
         yield f"If it means a missing value, {setting('missing', cell[:80])}."
         if last:
-            yield f"If that row is a footer, {setting('skip_footer', 1)}."
+            yield f"If that row is a file's footer, {setting('skip_footer', 1)}."
     if not is_trained:
         yield f"If the column holds categories, {setting(f'columns.{name}', 'category')}."
 
