@@ -38,7 +38,7 @@ def holdout(
     spec: Spec, table: Table, rows: np.ndarray, share: float, most: int | None = None
 ) -> Split:
     """Hold out about `share` of the rows, and no more than `most` unless groups demand it."""
-    rows = np.sort(rows)
+    rows = np.sort(rows, kind="stable")  # quick where they are in order already
     if share == 0:
         return Split(rows, rows[:0])
     units = _Units(spec, table, rows)
@@ -62,7 +62,7 @@ def folds(spec: Spec, table: Table, rows: np.ndarray, k: int) -> list[Split]:
 
     A class's only row, or only group, is never held out.
     """
-    rows = np.sort(rows)
+    rows = np.sort(rows, kind="stable")  # quick where they are in order already
     units = _Units(spec, table, rows)
     count, splits = len(units.sizes), []
     if units.timed and count > k:

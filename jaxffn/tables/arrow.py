@@ -17,7 +17,7 @@ from jaxffn.tables.request import MARGIN, Request, setting, unnamed
 from jaxffn.tables.table import MICROSECONDS_A_DAY, Column, Table
 
 TIMESTAMP = pa.timestamp("us")
-_HEAD = 64  # cells that show whether a cast is worth trying: Arrow pays for each failure
+_HEAD = 32  # cells that show whether a cast is worth trying: Arrow pays for each failure
 _PLAIN = re.compile(r"-?\d*[.,]?\d+(?:[eE][+-]?\d+)?", re.ASCII)
 _SURE_MARK = r"[.,](\d\d?|\d{4,})(\D|$)|(^|\D)0?[.,]|\d{4}[.,]"  # no thousands mark
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")

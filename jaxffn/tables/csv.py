@@ -210,11 +210,12 @@ class _File:
             return "error" if counts or CONTENT.search(row.text) else "skip"
 
         names = [str(number) for number in range(self.width)]
+        wide = min(1 + self.width // 500, 16)  # each column of each chunk has a fixed cost
         return {
             "read_options": pyarrow.csv.ReadOptions(
                 column_names=names,
                 skip_rows=self.start - 1,
-                block_size=requests.CHUNK_BYTES,
+                block_size=requests.CHUNK_BYTES * wide,
                 encoding=encoding,
                 use_threads=False,
             ),

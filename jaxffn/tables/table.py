@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -232,7 +233,7 @@ class Table:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"origin": None}
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
@@ -250,7 +251,7 @@ class Table:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    @property
+    @cached_property
     def index(self) -> tuple[str, ...]:
         """The columns without a name that stand before the named ones, as pandas and R write."""
         made_up = r"Unnamed: \d+|\.\.\.1" + ("" if "_c1" in self.columns else "|_c0")  # on reading
