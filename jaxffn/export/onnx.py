@@ -20,7 +20,7 @@ from jaxffn.network.params import Params, count, dtype_of, unstack
 from jaxffn.spec.data import Data
 from jaxffn.spec.layers import Activation, Layer
 from jaxffn.spec.schema import Spec
-from jaxffn.tables.numerals import TEXT_MARKS
+from jaxffn.tables.numerals import TEXT_MARKS, marks_of
 from jaxffn.tables.table import Column, by_value, numbered
 from jaxffn.workflows.model import Model, check_model
 
@@ -137,7 +137,7 @@ def _codes(one_hot: OneHot, text: Tensor, data: Data) -> Tensor:
     column = Column("category", np.arange(-1, len(spellings)), composed)
     if_missing, *places = one_hot.codes(column, Counter()).tolist()
     codes = {key: place for key, place in zip(spellings, places, strict=True) if place >= 0}
-    codes |= dict.fromkeys(sorted(TEXT_MARKS.union(map(str.strip, data.missing))), if_missing)
+    codes |= dict.fromkeys(sorted(marks_of(data, TEXT_MARKS)), if_missing)
     trimmed = text.op("StringSplit", maxsplit=0)  # (rows, 1), or (rows, 0) if all are blank
     found = trimmed.op(
         "LabelEncoder",

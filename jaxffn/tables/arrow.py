@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from jaxffn.errors import DataError
 from jaxffn.tables.extra_rows import LABEL
-from jaxffn.tables.numerals import MARKS
+from jaxffn.tables.numerals import marks_of
 from jaxffn.tables.request import MARGIN, Request, setting, unnamed
 from jaxffn.tables.table import MICROSECONDS_A_DAY, Column, Table
 
@@ -142,7 +142,7 @@ def _coded(text: pa.Array) -> Column:
 
 
 def _of_text(text: pa.Array, key: str, request: Request) -> Column:
-    marks = MARKS.union(map(str.strip, request.format.missing))
+    marks = marks_of(request.format)
     head = [cell for cell in text[:_HEAD].to_pylist() if cell is not None]
     cells = [cell.strip() for cell in head if cell.strip() not in marks]
     mark = "," if any("," in cell for cell in cells) else "."

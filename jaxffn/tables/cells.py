@@ -17,7 +17,14 @@ import numpy as np
 from jaxffn.errors import DataError, log
 from jaxffn.spec.data import FileFormat, Kind
 from jaxffn.tables import dates
-from jaxffn.tables.numerals import CONTENT, CURRENCY, MARKS, TEXT_MARKS, UnfitError, amount
+from jaxffn.tables.numerals import (
+    CONTENT,
+    CURRENCY,
+    TEXT_MARKS,
+    UnfitError,
+    amount,
+    marks_of,
+)
 from jaxffn.tables.request import MARGIN, VERBATIM, Request, setting
 from jaxffn.tables.table import MICROSECONDS_A_DAY, Column, Matrix, Table, by_value
 from jaxffn.text import listed, sentences
@@ -67,7 +74,7 @@ class Tally:
         self.traits["fraction"] += len(fractions)
 
     def _add_text(self, column: Column, format: FileFormat) -> None:
-        marks = MARKS.union(map(str.strip, format.missing))
+        marks = marks_of(format)
         cells = zip(map(str.strip, column.labels), column.counts().tolist(), strict=True)
         known = ((cell, count) for cell, count in cells if count and cell not in marks)
         for cell, count in islice(known, 200):
@@ -260,7 +267,7 @@ class Survey:
             column = _as_written(column)
         column = column.as_category()
         parse = _parser(style, self.format)
-        marks = MARKS.union(map(str.strip, self.format.missing))
+        marks = marks_of(self.format)
         values: list[Any] = []
         for code, (label, count) in enumerate(zip(column.labels, column.counts(), strict=True)):
             cell = (label if isinstance(label, str) else by_value(label)).strip()
@@ -340,7 +347,7 @@ def _of_values(kind: Kind, values: list[Any]) -> Column:
 
 def _categories(column: Column, format: FileFormat) -> Column:
     column = column.as_category()
-    marks = TEXT_MARKS.union(map(str.strip, format.missing))
+    marks = marks_of(format, TEXT_MARKS)
 
     def cleaned(label: Any) -> Any:
         if not isinstance(label, str):

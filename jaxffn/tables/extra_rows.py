@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxffn.errors import DataError, log
 from jaxffn.tables import dates
-from jaxffn.tables.numerals import MARKS, amount
+from jaxffn.tables.numerals import MARKS, amount, marks_of
 from jaxffn.tables.request import VERBATIM, Request, fold, setting
 from jaxffn.tables.table import Column, Table
 
@@ -83,7 +83,7 @@ def _holds_values(column: Column) -> bool:
 
 def _units(chunk: Table, columns: Iterable[Column], request: Request) -> Iterator[int]:
     """The first rows, while they have words but no value in the columns of numbers and dates."""
-    marks = MARKS.union(map(str.strip, request.format.missing))
+    marks = marks_of(request.format)
     typed = [column for column in chunk.columns.values() if not column.is_coded]
     for row in range(min(3, len(chunk) - 2)):
         cells = [str(column.cell(row) or "").strip() for column in columns]

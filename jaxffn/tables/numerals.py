@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from jaxffn.spec.data import FileFormat
 from jaxffn.tables.request import setting
 
 CONTENT = re.compile(r"[^\s,;]")
@@ -33,6 +34,11 @@ _AMOUNT = re.compile(
 _TWO_WAYS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _ONE_MARK = re.compile(r"\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>\D)(?:\d{2,3}(?P=mark))*\d{3}(?!\d)")
+
+
+def marks_of(format: FileFormat, usual: frozenset[str] = MARKS) -> frozenset[str]:
+    """The usual marks of a missing value, and those of `data.missing`."""
+    return usual.union(map(str.strip, format.missing))
 
 
 class UnfitError(Exception):

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import IO, Any, NamedTuple, Protocol, TypeAlias
 
@@ -195,7 +196,7 @@ class _Reading:
             return False
         if self.is_batches or wanted is not None:
             return self.is_batches or bool(wanted)
-        return self._size() > STREAMED_BYTES if self.is_file else isinstance(x, np.memmap)
+        return self._least_size > STREAMED_BYTES if self.is_file else isinstance(x, np.memmap)
 
     def room(self, streaming: Streaming | None, streamed: bool) -> float:
         """How many bytes of chunks may stay in memory."""
@@ -206,7 +207,8 @@ class _Reading:
         alone = self.source.y is None and self.source.weight is None
         return STREAMED_BYTES if may_stream and self.is_file and alone else np.inf
 
-    def _size(self) -> int:
+    @cached_property
+    def _least_size(self) -> int:
         from jaxffn.tables.formats import least_size
 
         with without_notices():
@@ -214,9 +216,10 @@ class _Reading:
 
     def survey(self, store: "_Store", streaming: Streaming | None) -> Survey:
         """Read every chunk into the store, and settle how its columns are typed."""
-        if self.is_file and not streaming and self._size() > host_memory() / 2:
+        if self.is_file and not streaming and self._least_size > host_memory() / 2:
+            gigabytes = self._least_size / 1e9
             raise DataError(
-                f"{self.name} would take {self._size() / 1e9:,.0f} GB, over half of this machine's "
+                f"{self.name} would take {gigabytes:,.0f} GB, over half of this machine's "
                 "memory. Pass a part of it; fit (data.stream) and jaxffn predict can take it all."
             )
         request, share = self.request, streaming.share if streaming else Share()
