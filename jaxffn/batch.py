@@ -1,6 +1,5 @@
 """Encoded rows, in the one form in which they reach a training step."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Values: TypeAlias = Any
@@ -23,15 +22,23 @@ class Batch(NamedTuple):
         return Batch(*(field[rows] for field in self))
 
 
-def dense(xp: Any, numbers: Values, codes: Values, categories: Sequence[int]) -> Values:
-    """The network's inputs: the numbers, then a 0 or 1 for each category of each column.
+Categories: TypeAlias = tuple[int | None, ...]
+"""For each column of codes, the width of its one-hot. The last have None, and stay codes."""
+
+
+def dense(xp: Any, numbers: Values, codes: Values, categories: Categories) -> Values:
+    """The network's inputs: the numbers, a 0 or 1 for each one-hot category, and the other codes.
 
     Args:
         xp: The array namespace.
         numbers, codes: As in a Batch.
-        categories: How many each column of codes has.
     """
     if not categories:
         return numbers
-    one_hots = [codes[:, i : i + 1] == xp.arange(size)[None] for i, size in enumerate(categories)]
-    return xp.concatenate([numbers, xp.concatenate(one_hots, 1).astype(numbers.dtype)], 1)
+    sizes, parts = [size for size in categories if size is not None], []
+    if sizes:
+        one_hots = [codes[:, i : i + 1] == xp.arange(size)[None] for i, size in enumerate(sizes)]
+        parts.append(xp.concatenate(one_hots, 1))
+    if None in categories:
+        parts.append(codes[:, len(sizes) : len(categories)])
+    return xp.concatenate([numbers, *(part.astype(numbers.dtype) for part in parts)], 1)

@@ -2,38 +2,41 @@
 # The tuned recipe for predicting classes from a table.
 name: tabular-classification
 task: classification
-data: {scale: rank, min_category_count: 3}
-embedding: {bins: 32, units: 4}
+data: {scale: rank, trends: true, min_category_count: 3, max_categories: 20}
+embedding: {bins: 32, units: 4, std: 0, category_units: 8, category_l2: 1e-4}
 hidden:
-  - {units: 128, activation: silu, init: lecun_normal}
-  - {units: 128, activation: silu, init: lecun_normal}
-output: {init: lecun_normal}
+  - {units: auto, activation: silu, init: lecun_normal}
+  - {units: auto, activation: silu, init: lecun_normal}
+  - {units: auto, activation: silu, init: lecun_normal}
+output: {init: zeros}
 loss: {name: cross_entropy, label_smoothing: 0.01}
 train:
-  optimizer: {name: adam, learning_rate: 0.015, b2: 0.99}
+  optimizer: {name: muon, learning_rate: 0.06, beta: 0.9, ns_steps: 3, weight_decay: 0.2}
   schedule: {name: linear, warmup: 0.05}
-  batch_size: 128
-  epochs: 48
-  min_steps: 640
-  max_steps: 20000
+  average: 0.95
+  batch_size: auto
+  epochs: 40
+  min_steps: 160
+  max_steps: 1500
+  validate_every: 0.0625
   monitor: brier
   ensemble:
-    folds: 5
+    folds: 10
+    budget: 5000
     variants:
-      # Starts smooth and small, and drops inputs that do not help.
-      - embedding.std: 0
-        embedding.learning_rate_factor: 0.1
-        embedding.scale: 0.1
-        embedding.scale_learning_rate_factor: 6
-        embedding.scale_l1: 3e-4
-      # Trains to the end, for tables with little noise.
-      - embedding.std: 0.1
-        embedding.learning_rate_factor: 0.3
-        embedding.scale: 3
-        embedding.scale_learning_rate_factor: 25
-        train.keep: last
       # Learns sharp thresholds quickly.
-      - embedding.std: 0.4
-        embedding.learning_rate_factor: 2
-        embedding.scale: 1
-        embedding.scale_learning_rate_factor: 40
+      - embedding.frequency: 30
+        embedding.learning_rate_factor: 1
+        embedding.scale: 4
+        embedding.scale_learning_rate_factor: 10
+      # Starts smooth and small, and drops inputs that do not help.
+      - embedding.frequency: 10
+        embedding.learning_rate_factor: 0.4
+        embedding.weight_decay: 1
+        embedding.scale: 0.3
+        embedding.scale_learning_rate_factor: 10
+        embedding.scale_l1: 2e-4
+      # A linear model, left as it starts.
+      - train.linear_start: true
+        train.optimizer.learning_rate: 0
+        train.steps: 1

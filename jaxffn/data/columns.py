@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -12,9 +12,10 @@ from jaxffn.data import statistics
 from jaxffn.data.encoding import (
     AS_GIVEN,
     PERIODS,
+    Category,
+    CodedNumber,
     Encoding,
     Number,
-    OneHot,
     Part,
     identity_encoding,
     raw_values,
@@ -37,13 +38,15 @@ _AXIS_NAME = re.compile(
     r"(?i)[xtn]|(.*[\W_])?(age|time|step|hour|day|week|month|year|size)s?([\W_](no|nr|num|number))?"
 )
 _INDEX = "row numbers or names, under no heading"
+MOST_EMBEDDED = 100_000
+"""The categories of one column that get learned values. Any rarer ones count as "other"."""
 
 
-class Categories(Counter[str | None]):
+class Counts(Counter[str | None]):
     """How many rows hold each category, by its canonical text. None counts the missing."""
 
     @classmethod
-    def of(cls, column: Column) -> "Categories":
+    def of(cls, column: Column) -> "Counts":
         column = column.as_category()
         counts = zip(map(canonical, column.labels), column.counts().tolist(), strict=True)
         found = cls({text: count for text, count in counts if count})
@@ -52,9 +55,9 @@ class Categories(Counter[str | None]):
             found[None] = missing
         return found
 
-    def __iadd__(self, other: Any) -> "Categories":  # type: ignore[misc, override]
+    def __iadd__(self, other: Any) -> "Counts":  # type: ignore[misc, override]
         self.update(other)
-        return Categories(dict(self.most_common(100_000))) if len(self) > 1_000_000 else self
+        return Counts(dict(self.most_common(MOST_EMBEDDED))) if len(self) > 1_000_000 else self
 
 
 class _Scaling(NamedTuple):
@@ -62,6 +65,7 @@ class _Scaling(NamedTuple):
     center: float = 0.0
     scale: float = 1.0
     knots: np.ndarray = RANKS
+    spread: float = 2.0
 
 
 def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encoding:
@@ -82,7 +86,7 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         found: dict[Number | str, Any] = {}
         for number, origin in origins.items():
             found[number] = Moments.of(raw_values(number, chunk, rows, origin))
-        return found | {name: Categories.of(chunk.column(name).take(rows)) for name in counted}
+        return found | {name: Counts.of(chunk.column(name).take(rows)) for name in counted}
 
     measured = training.total(measure)
     for name in optional - reasons.keys():
@@ -100,7 +104,10 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         scalings[own] = _scaling(data, training, number, moments, origin)
         if is_date:
             scalings |= dict.fromkeys(_cycles(training, number, moments), _Scaling())
-    one_hots = [_one_hot(data, training, n, measured[n]) for n in inputs if inputs[n] == "category"]
+    stage = spec.embedding if not data.components else None
+    room = MOST_EMBEDDED if stage and stage.category_units else 0
+    texts = [name for name in inputs if inputs[name] == "category"]
+    columns = [_category(data, training, name, measured[name], room) for name in texts]
     encoding = Encoding(
         pinned=tuple(kinds.items()),
         numbers=tuple(scalings),
@@ -108,7 +115,9 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         center=np.array([one.center for one in scalings.values()]),
         scale=np.array([one.scale for one in scalings.values()]),
         targets=targets,
-        one_hots=tuple(one_hots),
+        one_hots=tuple(one for one in columns if len(one.categories) <= data.max_categories),
+        embedded=tuple(one for one in columns if len(one.categories) > data.max_categories),
+        coded=tuple(_coded(data, training, scalings, stage.bins)) if stage and room else (),
         soft_clip=data.soft_clip,
         array_width=_array_width(table, kinds),
     )
@@ -119,6 +128,8 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
     if data.scale == "rank":
         knots = np.array([one.knots for one in scalings.values()]).reshape(-1, len(RANKS))
         encoding = replace(encoding, knots=knots)
+        if data.trends and scalings and not data.components:
+            encoding = replace(encoding, spreads=np.array([s.spread for s in scalings.values()]))
     return _with_components(encoding, training, data.components) if data.components else encoding
 
 
@@ -219,7 +230,7 @@ def _if_numbering(training: TrainingRows, name: str) -> str:
     return "row numbers" if counts and from_the_top and len(table) >= 20 else ""
 
 
-def _if_useless(measured: Moments | Categories | None) -> str:
+def _if_useless(measured: Moments | Counts | None) -> str:
     if isinstance(measured, Moments):
         if measured.count and not measured.missing and measured.low == measured.high:
             return "constant"
@@ -284,8 +295,11 @@ def _scaling(
         return _Scaling(origin, *moments.center_and_scale("standard"))
     sample = moments.reaching(raw_values(number, training.table, training.chosen, origin))
     center, scale = moments.center_and_scale(data.scale, sample)
-    knots = statistics.rank_knots((sample - center) / scale) if data.scale == "rank" else RANKS
-    return _Scaling(origin, center, scale, knots)
+    if data.scale != "rank":
+        return _Scaling(origin, center, scale)
+    scaled = (sample - center) / scale
+    spread = statistics.trend_spread(scaled) if data.trends and len(scaled) else 1.0
+    return _Scaling(origin, center, scale, statistics.rank_knots(scaled), spread)
 
 
 def _cycles(training: TrainingRows, date: Number, moments: Moments) -> Iterator[Number]:
@@ -296,22 +310,41 @@ def _cycles(training: TrainingRows, date: Number, moments: Moments) -> Iterator[
             yield from (Number(date.source, cast(Part, f"{cycle}_{w}")) for w in ("sin", "cos"))
 
 
-def _one_hot(data: Data, training: TrainingRows, name: str, counts: Categories) -> OneHot:
+def _category(data: Data, training: TrainingRows, name: str, counts: Counts, room: int) -> Category:
+    """`room` is for the categories of an embedding, if there is one."""
     missing = (None,) if None in counts else ()
     # A category is shown as the table first spelled it.
     labels = reversed(training.table.column(name).labels)
     spellings = {canonical(label): label for label in labels if isinstance(label, str)}
     sizes = {spellings.get(text, text): n for text, n in counts.items() if text is not None}
     frequent = [text for text, size in sizes.items() if size >= data.min_category_count]
-    room = data.max_categories - len(missing)
+    what = "are embedded" if room else "get an input (`data.max_categories`)"
+    room = max(room, data.max_categories) - len(missing)
     if len(frequent) > room:
         log.warning(
-            f"{name!r} has {len(sizes):,} categories; the {room} most frequent get an input "
-            "(`data.max_categories`)."
+            "%s", f"{name!r} has {len(sizes):,} categories; the {room:,} most frequent {what}."
         )
     kept = sorted(frequent, key=lambda text: (-sizes[text], text))[:room]
     kept.sort(key=lambda text: (by_value(text), text))
-    return OneHot(name, (*kept, *missing), has_rare=len(kept) < len(sizes))
+    return Category(name, (*kept, *missing), has_rare=len(kept) < len(sizes))
+
+
+def _coded(
+    data: Data, training: TrainingRows, numbers: Iterable[Number], bins: int
+) -> Iterator[CodedNumber]:
+    """Whole numbers that repeat, are more than the ramps can tell apart, and lie like codes."""
+    for place, number in enumerate(numbers):
+        if number.part != "value":
+            continue
+        values = raw_values(number, training.table, training.chosen)
+        values = values[~np.isnan(values)]
+        if (values != np.rint(values)).any() or (np.abs(values) > 2**52).any():
+            continue
+        distinct, counts = np.unique(values, return_counts=True)
+        kept = counts >= max(data.min_category_count, 2)
+        repeats = bins < kept.sum() <= MOST_EMBEDDED and counts[kept].sum() > len(values) / 2
+        if repeats and not statistics.frequency_follows_order(counts):
+            yield CodedNumber(place, tuple(distinct[kept].astype(np.int64).tolist()))
 
 
 def _with_components(encoding: Encoding, training: TrainingRows, count: int) -> Encoding:

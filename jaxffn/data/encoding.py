@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxffn.batch import Values, dense
+from jaxffn.batch import Categories, Values, dense
 from jaxffn.data.statistics import RANKS
 from jaxffn.data.targets import Targets
 from jaxffn.errors import DataError, log
@@ -30,6 +30,8 @@ Part: TypeAlias = Literal[
 ]
 PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}
 """In days. A date's `year_sin` is `sin(2π days / 365.2425)`, with days counted from 1970."""
+TREND_LIMIT = 5.0
+"""In spreads, which are two standard deviations. Past it a value is more likely a slip."""
 AS_GIVEN = (
     "With no `data` section, the network gets exactly the numbers passed in. "
     "Training with `data: {}` in the spec turns on the encoding of text and missing values."
@@ -95,14 +97,14 @@ def _evaluate(xp: Any, tree: Expression, columns: Mapping[str, Values], in_jax: 
 
 
 @dataclass(frozen=True)
-class OneHot:
-    """One output for each of a column's categories. Any other value gives zeros."""
+class Category:
+    """A column's categories. Each has a code, and any other value has -1."""
 
     source: str
     categories: tuple[str | None, ...]
     """None stands for a missing value, and comes last."""
     has_rare: bool = False
-    """Whether training saw categories that got no output."""
+    """Whether training saw categories that got no code."""
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -121,12 +123,33 @@ class OneHot:
         return codes
 
 
+@dataclass(frozen=True)
+class CodedNumber:
+    """A column of whole numbers that may be codes, such as postcodes. It stays a number too."""
+
+    place: int
+    """Among the encoding's numbers."""
+    values: tuple[int, ...]
+    """In rising order. Each has its place here as its code, and any other value has -1."""
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.array(self.values, np.float64)
+
+    def codes(self, xp: Any, raw: Values) -> Values:
+        """(rows,) from the raw numbers (rows, numbers), in NumPy or JAX."""
+        known, given = xp.asarray(self.array, raw.dtype), raw[:, self.place]
+        nearest = xp.minimum(xp.searchsorted(known, given), len(known) - 1)
+        return xp.where(known[nearest] == given, nearest, -1)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """The outputs are the numbers, the indicators of the flagged ones, and the one-hots, in order.
+    """The outputs are numbers, flags of missing ones, trends, one-hots and codes, in that order.
 
-    A number is `(raw - origin - center) / scale`, or 0 if it is missing. With `knots`, it is then
-    interpolated from its row of them to even steps over [-1, 1]. Then it is softly clipped.
+    A number is `z = (raw - origin - center) / scale`, or 0 if it is missing. With `knots`, it is
+    then interpolated from its row of them to even steps over [-1, 1]. Then it is softly clipped.
+    With `spreads`, each also has a trend: `z / spread`, within ± TREND_LIMIT.
     With a `basis`, `(outputs - mean) @ basis` then replaces them all.
     """
 
@@ -137,8 +160,12 @@ class Encoding:
     center: np.ndarray
     scale: np.ndarray
     targets: Targets = field(repr=False)
-    one_hots: tuple[OneHot, ...] = ()
+    one_hots: tuple[Category, ...] = ()
     soft_clip: float | None = None
+    embedded: tuple[Category, ...] = ()
+    """The columns of categories that reach the network as codes."""
+    coded: tuple[CodedNumber, ...] = ()
+    spreads: np.ndarray | None = field(default=None, repr=False)
     mean: np.ndarray | None = field(default=None, repr=False)
     basis: np.ndarray | None = field(default=None, repr=False)
     knots: np.ndarray | None = field(default=None, repr=False)
@@ -164,7 +191,7 @@ class Encoding:
         """Whether the rows that it was fitted on decide what the network's numbers mean."""
         shifts = [self.origin, self.center, self.scale - 1]
         shifts += [self.targets.center, self.targets.scale - 1]
-        has_parts = self.one_hots or any(n.flagged or n.is_cycle for n in self.numbers)
+        has_parts = self.categories or any(n.flagged or n.is_cycle for n in self.numbers)
         has_tables = self.knots is not None or self.basis is not None
         return bool(has_parts) or has_tables or any(shift.any() for shift in shifts)
 
@@ -191,7 +218,29 @@ class Encoding:
     def expanded_width(self) -> int:
         """The width before any principal components are taken."""
         hot = sum(len(one_hot.categories) for one_hot in self.one_hots)
-        return len(self.numbers) + len(self.flagged) + hot
+        return self._scaled_width + hot + len(self.code_sizes)
+
+    @property
+    def _scaled_width(self) -> int:
+        return len(self.numbers) + len(self.flagged) + len(self._trends)
+
+    @property
+    def _trends(self) -> tuple[Number, ...]:
+        return () if self.spreads is None else self.numbers
+
+    @property
+    def category_columns(self) -> tuple[Category, ...]:
+        return self.one_hots + self.embedded
+
+    @cached_property
+    def code_sizes(self) -> tuple[int, ...]:
+        """How many categories each of the last outputs has."""
+        return (*(len(c.categories) for c in self.embedded), *(len(c.values) for c in self.coded))
+
+    @property
+    def linear(self) -> slice:
+        """The outputs that a linear model should read: no codes, and trends in place of ranks."""
+        return slice(len(self._trends), self.width - len(self.code_sizes))
 
     @property
     def width(self) -> int:
@@ -209,11 +258,13 @@ class Encoding:
         return (
             *(number.name for number in self.numbers),
             *(f"{number.source} is missing" for number in self.numbers if number.flagged),
+            *(f"{number.name} (trend)" for number in self._trends),
             *(
                 f"{one_hot.source} is missing" if label is None else f"{one_hot.source}={label}"
                 for one_hot in self.one_hots
                 for label in one_hot.categories
             ),
+            *(f"{source} (code)" for source in self._code_sources),
         )
 
     @property
@@ -224,13 +275,21 @@ class Encoding:
         return (
             *(columns_of(number.tree) for number in self.numbers),
             *(columns_of(number.tree) for number in self.numbers if number.flagged),
+            *(columns_of(number.tree) for number in self._trends),
             *((one_hot.source,) for one_hot in self.one_hots for _ in one_hot.categories),
+            *((source,) for source in self._code_sources),
         )
 
+    @property
+    def _code_sources(self) -> list[str]:
+        return [c.source for c in self.embedded] + [
+            self.numbers[c.place].source for c in self.coded
+        ]
+
     @cached_property
-    def categories(self) -> tuple[int, ...]:
-        """How many each column of a Batch's codes has. Principal components take their place."""
-        sizes = tuple(len(one_hot.categories) for one_hot in self.one_hots)
+    def categories(self) -> Categories:
+        """Of a Batch's codes. Principal components take their place."""
+        sizes = (*(len(h.categories) for h in self.one_hots), *(None for _ in self.code_sizes))
         return sizes if self.basis is None else ()
 
     @cached_property
@@ -242,10 +301,10 @@ class Encoding:
 
     def unrotated(self) -> "Encoding":
         """The encoding before its principal components, where each output has its own columns."""
-        return replace(self, mean=None, basis=None)
+        return self if self.basis is None else replace(self, mean=None, basis=None)
 
     def scaled(self, xp: Any, raw: Values, ranks: Callable[[Values, np.ndarray], Values]) -> Values:
-        """From raw numbers less their origins (rows, numbers), to scaled ones and then flags.
+        """From raw numbers less their origins (rows, numbers), to scaled ones, flags and trends.
 
         `ranks(z, knots)` is the namespace's way to interpolate each column from its knots to RANKS.
         """
@@ -253,18 +312,18 @@ class Encoding:
             return raw
         missing = xp.isnan(raw)
         z = xp.where(missing, 0, (raw - self.center[None]) / self.scale[None])
+        others = [missing[:, self.flagged].astype(z.dtype)] if len(self.flagged) else []
+        if self.spreads is not None:
+            others.append(xp.clip(z / self.spreads[None], -TREND_LIMIT, TREND_LIMIT))
         if self.knots is not None:
             z = ranks(z, self.knots)
         if self.soft_clip:
             z = z / xp.sqrt(1 + xp.square(z / self.soft_clip))
-        if not len(self.flagged):
-            return z
-        return xp.concatenate([z, missing[:, self.flagged].astype(z.dtype)], 1)
+        return xp.concatenate([z, *others], 1) if others else z
 
     def expanded(self, xp: Any, numbers: Values, codes: Values) -> Values:
-        """From `scaled` numbers and each one-hot's codes, to the network's inputs."""
-        sizes = [len(one_hot.categories) for one_hot in self.one_hots]
-        return self.rotated(dense(xp, numbers, codes, sizes))
+        """From `scaled` numbers and all the codes, to the network's inputs."""
+        return self.rotated(dense(xp, numbers, codes, self.unrotated().categories))
 
     def rotated(self, x: Values) -> Values:
         """From the outputs of the unrotated encoding to this one's."""
@@ -272,7 +331,7 @@ class Encoding:
 
     def empty(self, rows: int, dtype: DTypeLike, make: Any = np.empty) -> tuple[Any, Any]:
         """Room for a Batch's numbers and codes."""
-        numbers = make((rows, self.width - sum(self.categories)), dtype)
+        numbers = make((rows, self._scaled_width if self.basis is None else self.width), dtype)
         return numbers, make((rows, len(self.categories)), np.int32)
 
     def write(self, table: Table, numbers: np.ndarray, codes: np.ndarray) -> SetAside:
@@ -285,14 +344,16 @@ class Encoding:
         set_aside: SetAside = Counter()
         if self.basis is not None:
             codes = np.empty((len(table), len(self.one_hots)), np.int32)
-        for i, one_hot in enumerate(self.one_hots):
-            codes[:, i] = one_hot.codes(table.column(one_hot.source), set_aside)
+        for i, column in enumerate(self.category_columns):
+            codes[:, i] = column.codes(table.column(column.source), set_aside)
 
         def write_block(rows: slice) -> SetAside:
             with np.errstate(all="ignore"):
                 raw = self._raw(table, rows)
                 found = self._check(table, rows, raw, numbers.dtype)
                 block = self.scaled(np, raw, _ranks)
+            for i, column in enumerate(self.coded, len(self.category_columns)):
+                codes[rows, i] = column.codes(np, raw)
             numbers[rows] = block if self.basis is None else self.expanded(np, block, codes[rows])
             return found
 

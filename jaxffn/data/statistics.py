@@ -131,6 +131,19 @@ def rank_knots(scaled: np.ndarray) -> np.ndarray:
     return np.interp(np.linspace(middles[0], middles[-1], len(RANKS)), middles, distinct)
 
 
+def trend_spread(scaled: np.ndarray) -> float:
+    """Two standard deviations, which spreads a column as ranks do. Wild values play no part."""
+    tamed = scaled.clip(*np.quantile(scaled, [0.005, 0.995], method="nearest"))
+    return 2 * (Moments.of(tamed).spread or Moments.of(scaled).spread or 1.0)
+
+
+def frequency_follows_order(counts: np.ndarray) -> bool:
+    """As it does for the sorted values of an amount, which thin out at the ends, and not codes'."""
+    sizes = np.log(counts)
+    within = sum(part.var() * len(part) for part in np.array_split(sizes, 8))
+    return sizes.var() > 0.1 and within < 0.7 * sizes.var() * len(sizes)
+
+
 def sums_of_products(blocks: Iterable[np.ndarray], shift: np.ndarray) -> dict[str, Any]:
     """What `principal_components` needs of some rows. `shift` guards against cancellation."""
     shifted = (block - shift for block in blocks)

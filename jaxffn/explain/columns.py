@@ -1,22 +1,23 @@
 """How much each of the user's columns matters: to a score, and to one prediction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxffn.data.encoding import Encoding
 from jaxffn.data.roles import read_inputs
 from jaxffn.errors import DataError, SpecError
 from jaxffn.explain.neurons import Inputs
+from jaxffn.network.forward import category_rows
 from jaxffn.network.heads import Outcome, Softmax, estimates
 from jaxffn.network.metrics import as_cost
-from jaxffn.network.params import Params, count
-from jaxffn.spec.hyperparameters import for_prediction
+from jaxffn.network.params import Params, count_in_use
+from jaxffn.spec.hyperparameters import bind, for_prediction
 from jaxffn.spec.schema import SCORES, Spec
 from jaxffn.tables.sources import Rows
 from jaxffn.tables.table import Label, Table
@@ -98,7 +99,7 @@ def permutation_importance(
 
 
 def affordable_rows(model: Model) -> int:
-    flops_a_row = 2 * count(model.spec) * (model.members or 1) * len(model.encoding.columns)
+    flops_a_row = 2 * count_in_use(model.spec) * (model.members or 1) * len(model.encoding.columns)
     return int(np.clip(FLOPS / flops_a_row, FEWEST_ROWS, MOST_ROWS))
 
 
@@ -145,9 +146,11 @@ def attribute(
     run, encoding, plain = predictor(model), model.encoding, model.encoding.unrotated()
     if any(layer.activation.name == "step" for layer in model.spec.hidden):
         raise SpecError("A hidden `step` has no gradient to integrate. Use ffn.importance.")
-    line = _line(model, row, baseline)
+    baselines, end = _ends(model, row, baseline)
+    estimate = run(encoding.rotated(end).astype(run.dtype), "estimate")
+    logit = _logit(model, output, estimate[0])
+    line, values = _line(model, baselines, end)
     start, end = encoding.rotated(line)
-    logit = _logit(model, output, run(end[None].astype(run.dtype), "estimate")[0])
     spec = for_prediction(model.spec)
     if spec.dtype == "bfloat16":  # whose rounding would make the logit a staircase
         spec = spec.model_copy(update={"dtype": "float32"})
@@ -156,7 +159,9 @@ def attribute(
     def along(times: np.ndarray) -> np.ndarray:
         x = (start + times[:, None] * (end - start)).astype(run.dtype)
         weights = logit.weights.astype(run.dtype)
-        return np.column_stack(_values_and_gradients()(spec, model.params, shares, x, weights))
+        return np.column_stack(
+            _values_and_gradients()(spec, model.params, shares, x, weights, values)
+        )
 
     first, last, gradient = _integrate(along, end - start)
     if encoding.basis is not None:
@@ -169,8 +174,10 @@ def attribute(
     return Attribution(logit.output, first + logit.offset, last + logit.offset, ranked)
 
 
-def _line(model: Model, row: Rows, baseline: Rows | None) -> np.ndarray:
-    """(2, inputs before any principal components): the baseline's mean, and the row."""
+def _ends(
+    model: Model, row: Rows, baseline: Rows | None
+) -> tuple[Iterable[np.ndarray], np.ndarray]:
+    """Blocks of the baseline's rows, and the row, as inputs before any principal components."""
     plain = model.encoding.unrotated()
     end = read_inputs(model.spec, plain, row)
     starts = None if baseline is None else read_inputs(model.spec, plain, baseline)
@@ -179,13 +186,36 @@ def _line(model: Model, row: Rows, baseline: Rows | None) -> np.ndarray:
         raise DataError(
             f"Expected one row and some for a baseline, but got {len(end):,} and {given:,}."
         )
-    start = np.zeros(plain.width) if starts is None else _mean_input(plain, starts)
-    return np.stack([start, _mean_input(plain, end)])
+    last = Inputs(plain, end, np.dtype(float))[:]
+    if starts is None:
+        is_code = np.arange(plain.width) >= plain.width - len(model.spec.code_sizes)
+        return [np.where(is_code, -1.0, 0.0)[None]], last
+    x = Inputs(plain, starts, np.dtype(float))
+    return (x[rows] for rows in plain.blocks(len(x))), last
 
 
-def _mean_input(encoding: Encoding, table: Table) -> np.ndarray:
-    x = Inputs(encoding, table, np.dtype(float))
-    return np.sum([x[rows].sum(0) for rows in encoding.blocks(len(x))], axis=0) / len(x)
+def _line(
+    model: Model, blocks: Iterable[np.ndarray], row: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The mean inputs at both ends (2, inputs), and any codes' mean values (2, ..., codes, units).
+
+    No line runs between two codes. It runs between their values, as the input goes from 0 to 1.
+    """
+    stage, count = model.spec.embedding, len(model.spec.code_sizes)
+
+    def totals(x: np.ndarray) -> list[Any]:
+        if not (stage and count):
+            return [len(x), x.sum(0)]
+        table = np.asarray(model.params["embedding"]["categories"])
+        places = category_rows(np, stage, x[:, -count:]).astype(int)
+        return [len(x), x.sum(0), table[..., places, :].sum(-3)]
+
+    rows, *sums = (sum(parts) for parts in zip(*map(totals, blocks), strict=True))
+    line, *values = (np.stack([a / rows, b]) for a, b in zip(sums, totals(row)[1:], strict=True))
+    if not count:
+        return line, None
+    line[:, -count:] = [[0], [1]]
+    return line, values[0]
 
 
 def _logit(model: Model, output: Label | None, estimate: np.ndarray) -> _Logit:
@@ -238,13 +268,32 @@ def _integrate(
     return float(values[0]), float(values[-1]), areas.sum(0)
 
 
+def _between(spec: Spec, params: Params, x: Array, ends: Array) -> tuple[Spec, Params, Array]:
+    """The network with a category for each row of `x`, whose values lie that far between `ends`."""
+    rows, count = len(x), len(spec.code_sizes)
+    start, end = ends[..., None, :]  # (..., codes, 1, units)
+    how_far = jnp.expand_dims(x[:, -count:].T[..., None], range(start.ndim - 3))
+    table = (start + how_far * (end - start)).reshape(*start.shape[:-3], count * rows, -1)
+    spec = bind(spec, {("embedding", "categories"): (rows - 1,) * count})
+    params = params | {"embedding": params["embedding"] | {"categories": table}}
+    return spec, params, x.at[:, -count:].set(jnp.arange(-1.0, rows - 1, dtype=x.dtype)[:, None])
+
+
 @cache
 def _values_and_gradients() -> Callable[..., tuple[Array, Array]]:
     def of_rows(
-        spec: Spec, params: Params, shares: Array | None, x: Array, weights: Array
+        spec: Spec,
+        params: Params,
+        shares: Array | None,
+        x: Array,
+        weights: Array,
+        ends: Array | None,
     ) -> tuple[Array, Array]:
         def total(x: Array) -> tuple[Array, Array]:
-            values = (estimates(spec, params, shares, x) * weights[None]).sum(1)
+            own, own_params, x = (
+                (spec, params, x) if ends is None else _between(spec, params, x, ends)
+            )
+            values = (estimates(own, own_params, shares, x) * weights[None]).sum(1)
             return values.sum(), values
 
         gradients, values = jax.grad(total, has_aux=True)(x)

@@ -158,7 +158,7 @@ def survey(model: Model, x: Inputs) -> Iterator[Survey]:
 
 def _extreme_rows(model: Model, x: Inputs) -> np.ndarray:
     """The rows on which some neuron is at its highest or its lowest."""
-    width = 2 * sum(layer.units for layer in model.spec.hidden)
+    width = 2 * sum(model.spec.sizes[1:-1])
     best, rows = np.full(width, -np.inf), np.zeros(width, int)
     for number, layers in enumerate(traces(model, x)):
         hidden = np.hstack([layer.activations for layer in layers[:-1]])
@@ -207,7 +207,7 @@ def _winsorized(values: np.ndarray) -> np.ndarray:
 
 def _saturated(layer: Layer, values: np.ndarray) -> np.ndarray:
     if layer.residual or layer.activation.name not in BOUNDS:
-        return np.zeros(layer.units, bool)
+        return np.zeros(values.shape[1], bool)
     low, high = BOUNDS[layer.activation.name]
     near_an_end = np.minimum(values - low, high - values) <= 0.01 * (high - low)
     return near_an_end.mean(0) >= 0.95

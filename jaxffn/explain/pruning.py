@@ -96,7 +96,7 @@ def _folds(spec: Spec, index: int, found: Survey) -> list[_Fold]:
         residuals = values - scale * twin - shift
         if abs(residuals.mean()) <= CONSTANT * np.abs(values).max():
             folds.append(_Fold(residuals.std() / values.std(), unit, into, scale, shift))
-    return sorted(folds)[: layer.units - 1]
+    return sorted(folds)[: spec.sizes[index + 1] - 1]
 
 
 def _folded(params: Params, plan: list[list[_Fold]]) -> Params:

@@ -51,9 +51,12 @@ def worked_lines(model: Model, table: Table) -> Iterator[str]:
         yield from (f"The first of the ensemble's {model.members} networks follows.", "")
     incoming = x[0]
     if model.spec.embedding:
-        incoming = np.asarray(embed(network.params["embedding"], jnp.asarray(x)))[0]
+        incoming = np.asarray(
+            embed(model.spec.embedding, network.params["embedding"], jnp.asarray(x))
+        )[0]
         names = [f"value {i + 1}" for i in range(len(incoming))]
-        yield "Embedding: the inputs, then learned curves of each number, all with learned scales"
+        learned = "curves of each number" + " and values of each code" * bool(model.spec.code_sizes)
+        yield f"Embedding: the inputs, then learned {learned}, all with learned scales"
         yield from (*_values(show, names, incoming, MOST_NEURONS), "")
     for index, layer in enumerate(next(traces(network, x))):
         yield from (*_layer(network, show, index, incoming, layer), "")

@@ -107,6 +107,7 @@ def namespace(graph: "Graph") -> SimpleNamespace:
         isnan=isnan,
         isfinite=lambda x: x.op("Abs") < np.inf,
         where=where,
+        clip=_operator("Clip"),
         concatenate=concatenate,
         arange=np.arange,
         asarray=partial(graph.constant, dtype=np.float64),

@@ -10,11 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxffn.data.encoding import Encoding, OneHot
+from jaxffn.data.encoding import Category, CodedNumber, Encoding
 from jaxffn.data.statistics import RANKS
 from jaxffn.errors import SpecError
 from jaxffn.export.graph import Graph, Tensor, concatenate, isnan, namespace, where
-from jaxffn.network.forward import LAYER_NORM_EPSILON
+from jaxffn.network.forward import LAYER_NORM_EPSILON, category_rows
 from jaxffn.network.heads import Binary, Head, Regression, Softmax
 from jaxffn.network.params import Params, count, dtype_of, unstack
 from jaxffn.spec.data import Data
@@ -46,7 +46,7 @@ def to_onnx(model: Model) -> bytes:
     graph = Graph(model.encoding.columns)
     x = _encoded(graph, model.encoding, spec.data or Data()).astype(dtype)
     members = [unstack(model.params, i) for i in range(model.members or 0)] or [model.params]
-    inputs = _embedded(members, x) if spec.embedding else [x] * len(members)
+    inputs = _embedded(spec, members, x) if spec.embedding else [x] * len(members)
     _outputs(model, [_logits(spec, *each) for each in zip(members, inputs, strict=True)])
     return graph.serialize({"classes": json.dumps(model.classes)} if model.classes else {})
 
@@ -54,17 +54,18 @@ def to_onnx(model: Model) -> bytes:
 def _encoded(graph: Graph, encoding: Encoding, data: Data) -> Tensor:
     """Declare the graph's inputs, and encode them in float64 as the network's (rows, width)."""
     if _takes_array(encoding, data):
-        raw, codes = _from_array(graph, encoding, data), None
+        raw, codes = _from_array(graph, encoding, data), list[Tensor]()
     else:
         raw, codes = _from_columns(graph, encoding, data)
     xp = namespace(graph)
     numbers = encoding.scaled(xp, raw, _ranks) if encoding.numbers else raw
-    return encoding.expanded(xp, numbers, codes)
+    codes += [_number_codes(column, raw) for column in encoding.coded]
+    return encoding.expanded(xp, numbers, _stack(codes) if codes else None)
 
 
 def _takes_array(encoding: Encoding, data: Data) -> bool:
     """Whether the model's columns are numbers that have never had names."""
-    if not encoding.array_width or data.source or encoding.one_hots:
+    if not encoding.array_width or data.source or encoding.category_columns:
         return False
     if encoding.identity:
         return tuple(encoding.columns) == numbered(encoding.array_width)
@@ -84,7 +85,7 @@ def _from_array(graph: Graph, encoding: Encoding, data: Data) -> Tensor:
     return raw - encoding.origin if encoding.origin.any() else raw
 
 
-def _from_columns(graph: Graph, encoding: Encoding, data: Data) -> tuple[Tensor, Tensor | None]:
+def _from_columns(graph: Graph, encoding: Encoding, data: Data) -> tuple[Tensor, list[Tensor]]:
     """The raw numbers less their origins, and the codes, from an input for each column."""
     integers = {  # those that a float64 would blur
         number.source
@@ -112,10 +113,10 @@ def _from_columns(graph: Graph, encoding: Encoding, data: Data) -> tuple[Tensor,
         elif origin:
             values = values - origin
         raw.append(values)
-    codes = [_codes(one_hot, given[one_hot.source], data) for one_hot in encoding.one_hots]
+    codes = [_codes(column, given[column.source], data) for column in encoding.category_columns]
     if not raw:  # an empty matrix must still have the rows
-        return _stack(codes)[:, []].astype(np.float64), _stack(codes)
-    return _stack(raw), _stack(codes) if codes else None
+        return _stack(codes)[:, []].astype(np.float64), codes
+    return _stack(raw), codes
 
 
 def _without(values: Tensor, missing: Sequence[float]) -> Tensor:
@@ -129,25 +130,30 @@ def _stack(columns: Sequence[Tensor]) -> Tensor:
     return concatenate([column.unsqueeze(0) for column in columns], 0).op("Transpose")
 
 
-def _codes(one_hot: OneHot, text: Tensor, data: Data) -> Tensor:
-    """`OneHot.codes` (rows,). A graph cannot parse, so it looks up the usual spellings."""
-    labels = [label for label in one_hot.categories if label is not None]
+def _codes(category: Category, text: Tensor, data: Data) -> Tensor:
+    """`Category.codes` (rows,). A graph cannot parse, so it looks up the usual spellings."""
+    labels = [label for label in category.categories if label is not None]
     spellings = [spelling for label in labels for spelling in _spellings(label)]
     composed = [unicodedata.normalize("NFC", spelling) for spelling in spellings]
     column = Column("category", np.arange(-1, len(spellings)), composed)
-    if_missing, *places = one_hot.codes(column, Counter()).tolist()
+    if_missing, *places = category.codes(column, Counter()).tolist()
     codes = {key: place for key, place in zip(spellings, places, strict=True) if place >= 0}
     codes |= dict.fromkeys(sorted(marks_of(data, TEXT_MARKS)), if_missing)
     trimmed = text.op("StringSplit", maxsplit=0)  # (rows, 1), or (rows, 0) if all are blank
-    found = trimmed.op(
-        "LabelEncoder",
-        dtype=np.int64,
-        domain="ai.onnx.ml",
-        keys_strings=list(codes),
-        values_int64s=list(codes.values()),
-        default_int64=-1,
-    )
+    found = _looked_up(trimmed, keys_strings=list(codes), values_int64s=list(codes.values()))
     return found.op("Pad", [0, 0, 0, 1], if_missing)[:, 0]
+
+
+def _number_codes(column: CodedNumber, raw: Tensor) -> Tensor:
+    """`CodedNumber.codes` (rows,)."""
+    given, places = raw[:, column.place], list(range(len(column.values)))
+    is_whole = (given.op("Round") == given) & (given.op("Abs") < 2**53)
+    whole = where(is_whole, given, 2**53).astype(np.int64)
+    return _looked_up(whole, keys_int64s=list(column.values), values_int64s=places)
+
+
+def _looked_up(keys: Tensor, **table: list[Any]) -> Tensor:
+    return keys.op("LabelEncoder", dtype=np.int64, domain="ai.onnx.ml", default_int64=-1, **table)
 
 
 def _spellings(label: str) -> Iterator[str]:
@@ -172,27 +178,32 @@ def _ranks(z: Tensor, knots: np.ndarray) -> Tensor:
     return steps * (RANKS[1] - RANKS[0]) + RANKS[0]
 
 
-def _embedded(members: Sequence[Params], x: Tensor) -> list[Tensor]:
+def _embedded(spec: Spec, members: Sequence[Params], x: Tensor) -> list[Tensor]:
     """Each member's `forward.embed`, as a look-up of each number's linear piece, which all share.
 
     ONNX Runtime takes a batch whole, so the ramps would need `bins` times the rows' memory.
     """
-    stages = [params["embedding"] for params in members]
+    stages, inputs = [params["embedding"] for params in members], spec.sizes[0]
     numbers, bins, units = stages[0]["weights"].shape
-    if not numbers:
-        return [x * p["scale"] for p in stages]
-    position = (x[:, 0:numbers].op("Clip", -1, 1) + 1) * (bins / 2)
-    piece = position.op("Floor").op("Min", bins - 1)
-    along = (position - piece).unsqueeze(2)
-    place = piece.astype(np.int64) + np.arange(numbers) * bins
-
-    def embed(p: dict[str, Any]) -> Tensor:
-        rise = 2 * np.asarray(p["weights"], np.float64)
-        start = rise.cumsum(1) - rise - rise.sum(1, keepdims=True) / 2
-        base, slope = (x.like(a.reshape(-1, units)).op("Gather", place) for a in (start, rise))
-        return concatenate([x, (base + slope * along).op("Flatten")], 1) * p["scale"]
-
-    return [embed(p) for p in stages]
+    plain = inputs - len(spec.code_sizes)
+    parts = [[x[:, 0:plain] if spec.code_sizes else x] if plain else [] for _ in stages]
+    if numbers:
+        position = (x[:, 0:numbers].op("Clip", -1, 1) + 1) * (bins / 2)
+        piece = position.op("Floor").op("Min", bins - 1)
+        along = (position - piece).unsqueeze(2)
+        place = piece.astype(np.int64) + np.arange(numbers) * bins
+        for own, p in zip(parts, stages, strict=True):
+            rise = 2 * np.asarray(p["weights"], np.float64)
+            start = rise.cumsum(1) - rise - rise.sum(1, keepdims=True) / 2
+            base, slope = (x.like(a.reshape(-1, units)).op("Gather", place) for a in (start, rise))
+            own.append((base + slope * along).op("Flatten"))
+    if spec.embedding and spec.code_sizes:
+        rows = category_rows(namespace(x.graph), spec.embedding, x[:, plain:inputs]).astype(
+            np.int64
+        )
+        for own, p in zip(parts, stages, strict=True):
+            own.append(x.like(p["categories"]).op("Gather", rows).op("Flatten"))
+    return [concatenate(own, 1) * p["scale"] for own, p in zip(parts, stages, strict=True)]
 
 
 def _logits(spec: Spec, params: Params, x: Tensor) -> Tensor:

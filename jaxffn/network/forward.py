@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxffn.batch import Values
 from jaxffn.errors import DataError
 from jaxffn.network.params import Params, check_key, check_layers, inputs_of
 from jaxffn.spec.hyperparameters import is_on
-from jaxffn.spec.layers import Activation, CustomActivation, Layer
+from jaxffn.spec.layers import Activation, CustomActivation, Embedding, Layer
 from jaxffn.spec.schema import Spec
 
 Product: TypeAlias = Callable[[Array, Array], Array]
@@ -83,10 +84,10 @@ def forward(
     check_layers(spec, params)
     if key is not None:
         check_key(key)
-    x = _inputs(params, x)
+    x = _inputs(spec, params, x)
     compute = jnp.bfloat16 if spec.dtype == "bfloat16" else x.dtype
     if spec.embedding:
-        x = embed(params["embedding"], x, product)
+        x = embed(spec.embedding, params["embedding"], x, product)
     traces = []
     for i, (layer, p) in enumerate(zip(spec.layers, params["layers"], strict=True)):
         sums = product(x.astype(compute), p["weights"].astype(compute)).astype(x.dtype)
@@ -109,27 +110,41 @@ def activate(activation: Activation, sums: Array) -> Array:
     return ACTIVATIONS[activation.name](sums, **{k: v for k, v in activation if k != "name"})
 
 
-def embed(p: dict[str, Array], x: Array, product: Product = matmul) -> Array:
-    """(..., inputs) to (..., inputs + numbers * units): the inputs, then each number's units.
+def embed(stage: Embedding, p: dict[str, Array], x: Array, product: Product = matmul) -> Array:
+    """(..., inputs) to what the first layer receives, each value with its learned scale.
+
+    That is the inputs but for the codes, then each number's units, and then each code's.
 
     Ramp k rises from -1 to 1 across the k-th of `bins` equal parts of [-1, 1], so each unit is a
     learned piecewise-linear function of its number.
     """
     numbers, bins, units = p["weights"].shape
-    rows = x.reshape(-1, x.shape[-1])
+    rows, plain = x.reshape(-1, x.shape[-1]), x.shape[-1] - len(stage.categories)
     centres = np.arange(1 - bins, bins, 2, dtype=x.dtype)[None, :, None]
     # Rows go last, which makes a few wide products out of many narrow ones.
     ramps = jnp.clip(rows[:, :numbers].T[:, None] * bins - centres, -1, 1)  # (numbers, bins, rows)
-    embedded = product(p["weights"].mT, ramps).reshape(numbers * units, rows.shape[0]).T
-    joined = jnp.concatenate([rows, embedded], axis=1) * p["scale"][None]
+    curves = product(p["weights"].mT, ramps).reshape(numbers * units, rows.shape[0]).T
+    parts = [rows[:, :plain], curves]
+    if stage.categories:
+        places = category_rows(jnp, stage, rows[:, plain:]).astype(jnp.int32)
+        values = jnp.take(p["categories"], places, axis=0, mode="clip")
+        parts.append(values.reshape(rows.shape[0], math.prod(values.shape[1:])))
+    joined = jnp.concatenate(parts, axis=1) * p["scale"][None]
     return joined.reshape(*x.shape[:-1], len(p["scale"]))
 
 
-def _inputs(params: Params, x: ArrayLike) -> Array:
+def category_rows(xp: Any, stage: Embedding, codes: Values) -> Values:
+    """The row of `categories` for each code (rows, columns). An unknown one gets "other"."""
+    sizes = np.array(stage.categories, np.float32)[None]
+    others = np.cumsum(sizes + 1, axis=1) - (sizes + 1)
+    return xp.where((codes >= 0) & (codes < sizes), codes + 1, 0) + others
+
+
+def _inputs(spec: Spec, params: Params, x: ArrayLike) -> Array:
     dtype = jnp.result_type(params["layers"][0]["weights"], 1.0)  # whole weights must not round x
-    x = jnp.asarray(x, dtype)
-    if x.shape[-1:] != (inputs_of(params),):
-        raise DataError(f"Expected rows of shape (..., {inputs_of(params)}), but got {x.shape}.")
+    x, inputs = jnp.asarray(x, dtype), inputs_of(spec, params)
+    if x.shape[-1:] != (inputs,):
+        raise DataError(f"Expected rows of shape (..., {inputs}), but got {x.shape}.")
     return x
 
 

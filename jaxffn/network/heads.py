@@ -7,7 +7,7 @@ They may be JAX arrays, or NumPy arrays for scoring in float64.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Head(ABC):
     spec: Spec
+    curvature: ClassVar[float] = 1.0
+    """A bound on how fast the answer moves with the estimate."""
 
     def estimate(self, sums: Values) -> Values:
         """From the last layer's sums. Classes keep them, so no activation is applied twice."""
@@ -79,6 +81,10 @@ class Head(ABC):
             targets = xp.where(weight[..., None] == 0, 0, targets)
         return weighted_mean(self._row_losses(estimate, targets), weight)
 
+    def miss(self, answer: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
+        """How far off some answers are. For classes it is squared, which no one row can sway."""
+        return float(weight @ np.square(answer - self.truth(y)).sum(1))
+
     def _row_losses(self, estimate: Values, targets: Values) -> Values:
         xp = estimate.__array_namespace__()
         return self.spec.loss_function(xp, estimate, targets).mean(-1)
@@ -114,6 +120,9 @@ class Regression(Head):
     def blend(self, each: Values, shares: Values) -> Values:
         return (each * shares[:, None, None]).sum(0)
 
+    def miss(self, answer: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
+        return float(self.loss(answer, y, weight))
+
     def baseline(self, mean: np.ndarray) -> np.ndarray:
         return mean
 
@@ -128,6 +137,8 @@ class Regression(Head):
 
 class Multilabel(Head):
     """Labels that are each on or off. The heads for classes differ from it only where they must."""
+
+    curvature = 0.25
 
     def log_probabilities(self, z: Values) -> Values:
         return _log_sigmoid(z)
@@ -220,6 +231,8 @@ class Binary(Multilabel):
 
 class Softmax(Multilabel):
     """One class of several, from a unit for each."""
+
+    curvature = 0.5
 
     def log_probabilities(self, z: Values) -> Values:
         if isinstance(z, Array):

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError, host_memory
 from jaxffn.spec.hyperparameters import is_on
-from jaxffn.spec.layers import Initializer
+from jaxffn.spec.layers import Embedding, Initializer
 from jaxffn.spec.schema import Spec
 
 
@@ -23,7 +23,8 @@ class Params(TypedDict):
     layers: list[dict[str, Array]]
     """`weights` (inputs, units) and `bias` (units,); layer norm adds `scale` and `offset`."""
     embedding: NotRequired[dict[str, Array]]
-    """`weights` (numbers, bins, units) and `scale` (inputs + numbers * units,)."""
+    """`weights` (numbers, bins, units), any `categories` (rows, category_units), and a `scale`
+    for each value that the first layer receives."""
 
 
 def dtype_of(spec: Spec) -> np.dtype[Any]:
@@ -41,10 +42,9 @@ def shapes(spec: Spec) -> Any:
     sizes, dtype = spec.sizes, dtype_of(spec)
     tree: dict[str, Any] = {"layers": []}
     if spec.embedding:
-        numbers = sizes[0] if spec.embedding.numbers is None else spec.embedding.numbers
-        sizes[0] += numbers * spec.embedding.units
-        weights = jax.ShapeDtypeStruct((numbers, spec.embedding.bins, spec.embedding.units), dtype)
-        tree["embedding"] = {"weights": weights, "scale": jax.ShapeDtypeStruct(sizes[:1], dtype)}
+        stage = spec.embedding.shapes(sizes[0]).items()
+        tree["embedding"] = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in stage}
+        sizes[0] = spec.embedding.width(sizes[0])
     for layer, fan_in, units in zip(spec.layers, sizes, sizes[1:], strict=False):
         vectors = dict.fromkeys(layer.vectors, jax.ShapeDtypeStruct((units,), dtype))
         tree["layers"].append({"weights": jax.ShapeDtypeStruct((fan_in, units), dtype), **vectors})
@@ -55,17 +55,26 @@ def count(spec: Spec) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes(spec)))
 
 
+def count_in_use(spec: Spec) -> int:
+    """How many params one row meets. Of the categories' values, that is next to none."""
+    table = shapes(spec).get("embedding", {}).get("categories")
+    return count(spec) - (math.prod(table.shape) if table else 0)
+
+
 def row_values(spec: Spec) -> list[int]:
     """How many values each stage computes for one row."""
     stage = shapes(spec).get("embedding")
     return [math.prod(stage["weights"].shape[:2]) if stage else 0, *spec.sizes[1:]]
 
 
-def inputs_of(params: Params) -> int:
+def inputs_of(spec: Spec, params: Params) -> int:
     """How many inputs these params take."""
-    stage = params.get("embedding")
-    *_, numbers, _, units = np.shape(stage["weights"]) if stage else (0, 0, 0)
-    return np.shape(params["layers"][0]["weights"])[-2] - numbers * units
+    received = np.shape(params["layers"][0]["weights"])[-2]
+    if not (spec.embedding and "embedding" in params):
+        return received
+    *_, numbers, _, units = np.shape(params["embedding"]["weights"])
+    looked_up = len(spec.embedding.categories) * (spec.embedding.category_units - 1)
+    return received - numbers * units - looked_up
 
 
 def init(spec: Spec, key: Array) -> Params:
@@ -92,13 +101,23 @@ def init(spec: Spec, key: Array) -> Params:
             p["scale"] += 1
     if spec.embedding:
         p = params["embedding"]
-        p["weights"] = _normal(p["weights"]) * spec.embedding.std
+        p["weights"] = _curves(spec.embedding, p["weights"])
         p["scale"] += spec.embedding.scale
     return merge(params, written(spec))
 
 
 def _normal(uniform: Array) -> Array:
     return jax.lax.erf_inv(uniform) * 2**0.5
+
+
+def _curves(stage: Embedding, uniform: Array) -> Array:
+    """Turn noise that is uniform on (-1, 1) into the weights of each number's ramps."""
+    normal = _normal(uniform)
+    if not is_on(stage.frequency):
+        return normal * stage.std
+    frequency, phase = stage.frequency * normal[:, :1], np.pi * uniform[:, -1:]
+    edges = np.linspace(-1, 1, stage.bins + 1, dtype=uniform.dtype)[None, :, None]
+    return normal * stage.std + jnp.diff(jnp.cos(frequency * edges + phase), axis=1) / 2
 
 
 def _weights(initializer: Initializer, uniform: Array) -> Array:
@@ -130,7 +149,9 @@ def merge(params: Any, part: Params) -> Params:
     """`params`, with the arrays of `part` in place of their namesakes."""
     part = jax.tree.map(jnp.asarray, part)
     layers = [old | new for old, new in zip(params["layers"], part["layers"], strict=True)]
-    return params | part | {"layers": layers}
+    if "embedding" not in part:
+        return params | {"layers": layers}
+    return {"layers": layers, "embedding": params.get("embedding", {}) | part["embedding"]}
 
 
 def stack(members: Sequence[Any]) -> Any:
@@ -152,6 +173,8 @@ def penalty(spec: Spec, params: Params) -> Array | float:
     total: Array | float = 0.0
     if spec.embedding and is_on(spec.embedding.scale_l1):
         total += spec.embedding.scale_l1 * size(params["embedding"]["scale"])
+    if spec.embedding and spec.embedding.categories and is_on(spec.embedding.category_l2):
+        total += spec.embedding.category_l2 * jnp.square(params["embedding"]["categories"]).sum()
     for layer, p in zip(spec.layers, params["layers"], strict=True):
         if is_on(layer.l1):
             total += layer.l1 * size(p["weights"])

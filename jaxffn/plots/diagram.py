@@ -1,5 +1,6 @@
 """The network as nodes and edges: which layers and neurons there is room for, and their joins."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -65,9 +66,14 @@ def _strengths(model: Model, depth: int) -> np.ndarray:
     outgoing = np.linalg.norm(layers[depth]["weights"], axis=1)
     if depth:
         return outgoing * np.linalg.norm(layers[depth - 1]["weights"], axis=0)
-    if model.spec.embedding:  # which passes the inputs on first
-        return (outgoing * np.abs(np.asarray(model.params["embedding"]["scale"])))[:size]
-    return outgoing
+    stage = model.spec.embedding
+    if not stage:
+        return outgoing
+    outgoing = outgoing * np.abs(np.asarray(model.params["embedding"]["scale"]))
+    # An embedding passes the inputs on first, and the values of the codes last.
+    shape = len(stage.categories), stage.category_units
+    of_codes = outgoing[len(outgoing) - math.prod(shape) :].reshape(shape)
+    return np.append(outgoing[: size - len(of_codes)], np.linalg.norm(of_codes, axis=1))
 
 
 def _title_and_detail(spec: Spec, depth: int) -> tuple[str, str]:

@@ -159,15 +159,23 @@ def _validation_rows(model: Model, table: Table) -> Sample | None:
     if isinstance(spec.train.validation, str):
         return Sample(model, examples_for(model, spec.train.validation), "validation rows")
     splits, _ = split(spec, table, np.arange(len(table)), own_validation=False)
-    held = table.take(np.concatenate([one.held_out for one in splits]))
     if len(splits) == 1:
-        return Sample(model, held, "validation rows") if len(held) else None
-    if not model.members or model.members % len(splits):
+        held = splits[0].held_out
+        return Sample(model, table.take(held), "validation rows") if len(held) else None
+    if "member" not in model.history:
         return None
-    folds = np.arange(model.members) % len(splits)
-    outcomes = []
+    outcomes, folds = [], _folds(model)
     for i, fold in enumerate(folds.tolist()):
         outcome = outcome_of(member(model, i), table.take(splits[fold].held_out))
         outcomes.append(outcome._replace(estimate=outcome.estimate.astype(float)))
+    held = np.concatenate([splits[fold].held_out for fold in np.unique(folds)])
     blend = out_of_fold(model.head, outcomes, folds, np.array(model.member_weights))
-    return Sample(model, held, "rows, each answered by the members that did not train on it", blend)
+    kind = "rows, each answered by the members that did not train on it"
+    return Sample(model, table.take(held), kind, blend)
+
+
+def _folds(model: Model) -> np.ndarray:
+    """The one that each member was validated on. Only under a budget must the history say."""
+    members, ensemble = np.array(model.history["member"]), model.spec.train.ensemble
+    folds = model.history.get("fold", members % (ensemble.folds if ensemble else 1))
+    return np.array(folds, int)[np.unique(members, return_index=True)[1]]

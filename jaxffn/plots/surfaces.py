@@ -163,7 +163,8 @@ def _center_and_scale(encoding: Encoding, name: str) -> tuple[float, float]:
 def _typical(encoding: Encoding, name: str, table: Table | None) -> Column:
     """One cell: the column's median or commonest value or, without rows, a fixed one."""
     if encoding.columns[name] == "category":
-        labels = [h.categories[0] for h in encoding.one_hots if h.source == name and h.categories]
+        (known,) = (one.categories for one in encoding.category_columns if one.source == name)
+        labels = list(known[:1])
         if table:
             column = table.column(name).as_category()
             counts = column.counts()
@@ -177,8 +178,8 @@ def _typical(encoding: Encoding, name: str, table: Table | None) -> Column:
 
 def _component_plane(encoding: Encoding, table: Table | None) -> Plane:
     """The plane that lies closest to the encoded rows."""
-    count, width = min(2, encoding.width), encoding.width
-    x = encoding.inputs(table) if table else None
+    width = encoding.width - len(encoding.code_sizes)
+    count, x = min(2, width), encoding.inputs(table)[:, :width] if table else None
     if encoding.basis is not None:
         mean, basis = np.zeros(width), np.eye(width, count)
     elif x is None or len(x) < 2:
@@ -195,11 +196,17 @@ def _component_plane(encoding: Encoding, table: Table | None) -> Plane:
         dots, variance = (x - mean) @ basis, x.var(0).sum()
         if variance:
             share = f", with {dots.var(0).sum() / variance:.0%} of their variance"
-    if width > count:
-        note = f"This is a slice through {width:,} inputs{share}, so a row's own answer may differ."
+    if encoding.width > count:
+        inputs = f"{encoding.width:,} inputs{share}"
+        note = f"This is a slice through {inputs}, so a row's own answer may differ."
     names = tuple(f"principal component {number + 1}" for number in range(count))
     limits = np.tile(REACH, (count, 1))
-    return Plane(names, limits, lambda points: points @ basis.T + mean[None], note, dots)
+
+    def inputs_at(points: np.ndarray) -> np.ndarray:
+        others = np.full((len(points), len(encoding.code_sizes)), -1)
+        return np.hstack([points @ basis.T + mean[None], others])
+
+    return Plane(names, limits, inputs_at, note, dots)
 
 
 def draw_regions(model: Model, plane: Plane, index: int = 0) -> Figure:

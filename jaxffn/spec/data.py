@@ -27,8 +27,8 @@ GATES = ("and", "or", "implies", "xor")
 GENERATED = ("moons", "quadrants", "circles", "blobs", "spirals", "plane", "bumps")
 BUILT_IN = (*GATES, *GENERATED, "penguins")
 ENCODING_FIELDS = (
-    *("columns", "other_columns", "exclude", "features", "scale", "soft_clip", "components"),
-    *("min_category_count", "max_categories", "target_scale"),
+    *("columns", "other_columns", "exclude", "features", "scale", "trends", "soft_clip"),
+    *("components", "min_category_count", "max_categories", "target_scale"),
 )
 """The fields that decide what an encoding is fitted to, and so are fixed in a trained model."""
 MEANING_FIELDS = ("decimal", "thousands", "date_format", "first_year", "formats", "missing")
@@ -159,12 +159,21 @@ class Data(FileFormat):
     scale: Literal["none", "standard", "robust", "rank"] = Field(
         "standard", description="How numeric inputs are scaled."
     )
+    trends: Flag = Field(
+        False,
+        description="Under `scale: rank`, give each number a second input that is in proportion "
+        "to it, so that a trend can go on past the training range.",
+    )
     soft_clip: Positive | None = Field(None, description="Squeeze scaled numbers into ± this.")
     components: Count | None = Field(
         None, description="Replace the inputs by this many principal components."
     )
     min_category_count: Count = Field(1, description="Rarer categories get no input of their own.")
-    max_categories: Count = Field(100, description="The most inputs that one column may take.")
+    max_categories: Count = Field(
+        100,
+        description="The most inputs that one column may take. One with more categories keeps "
+        "the commonest or, under `embedding.category_units`, is embedded.",
+    )
     target_scale: Literal["none", "standard"] | None = Field(
         None,
         description="How regression targets are scaled. If left out, `standard` under a linear "

@@ -18,7 +18,7 @@ _TRAINING_ONLY = ("init", "frozen", "l1", "l2", "dropout")
 
 def for_training(spec: Spec) -> Spec:
     """The part of a spec that a training step and a validation read."""
-    kept = ("optimizer", "schedule", "clip_norm", "monitor")
+    kept = ("optimizer", "schedule", "clip_norm", "average", "monitor")
     train = Train(validation=0).model_copy(update={key: getattr(spec.train, key) for key in kept})
     return _network(spec, ()).model_copy(update={"train": train})
 
@@ -27,7 +27,8 @@ def for_prediction(spec: Spec) -> Spec:
     """The part of a spec that decides what given params compute, once training is over."""
     embedding = None
     if spec.embedding:
-        shape = spec.embedding.model_dump(include={"numbers", "bins", "units"})
+        sizes = {"numbers", "bins", "units", "categories", "category_units"}
+        shape = spec.embedding.model_dump(include=sizes)
         embedding = Embedding.model_construct(**shape)
     changes = {"embedding": embedding, "loss": None, "train": Train()}
     return _network(spec, _TRAINING_ONLY).model_copy(update=changes)

@@ -159,7 +159,10 @@ class Dense(Node):
 class Layer(Dense):
     """A hidden layer: sum, layer norm, activation, dropout, residual, in that order."""
 
-    units: Count = Field(description="The number of neurons.")
+    units: Count | Literal["auto"] = Field(
+        description="The number of neurons. `auto` is 64, 96 from 9,216 training rows, and 128 "
+        "from 16,384."
+    )
     activation: Activation = Field(
         PlainActivation(name="relu"), description="A name, or a name with parameters."
     )
@@ -180,7 +183,7 @@ class Output(Dense):
 
 
 class Embedding(Node):
-    """A stage before the first layer: it embeds each number, then scales every input."""
+    """A stage before the first layer: it embeds numbers and categories, then scales each input."""
 
     numbers: Whole | None = Field(
         None, description="How many of the first inputs are numbers; settled by the data."
@@ -188,10 +191,47 @@ class Embedding(Node):
     bins: Count = Field(32, description="Linear pieces over [-1, 1], which `scale: rank` fills.")
     units: Count = Field(4, description="Learned functions of each number.")
     std: NonNegative = Field(0.1, description="The spread of their first weights.")
+    frequency: NonNegative = Field(
+        0.0, description="Adds a cosine to each first function. Their frequencies have this spread."
+    )
     learning_rate_factor: Positive = Field(1.0, description="For those weights.")
+    weight_decay: NonNegative = Field(
+        0.0, description="Each step shrinks those weights by this times the learning rate."
+    )
+    category_units: Whole = Field(
+        0,
+        description="Learned values for each category of a column that has more than "
+        "`data.max_categories`, and for whole numbers that are codes. 0 is off.",
+    )
+    categories: tuple[Count, ...] = Field(
+        (),
+        description="The last inputs are codes, of so many categories each; settled by the data.",
+    )
+    category_l2: NonNegative = Field(
+        0.0, description="Adds `category_l2` times the sum of those values' squares to the loss."
+    )
     scale: Positive = Field(1.0, description="The first value of each input's learned scale.")
     scale_learning_rate_factor: Positive = Field(1.0, description="For the scales.")
     scale_l1: NonNegative = Field(0.0, description="Adds `scale_l1 Σ|scale|` to the loss.")
+
+    def width(self, inputs: int) -> int:
+        """How many values it makes of so many inputs."""
+        looked_up = len(self.categories) * (self.category_units - 1)
+        return inputs + self._numbers(inputs) * self.units + looked_up
+
+    def _numbers(self, inputs: int) -> int:
+        return inputs - len(self.categories) if self.numbers is None else self.numbers
+
+    def shapes(self, inputs: int) -> dict[str, tuple[int, ...]]:
+        """Of its params. Each column of codes has a row for "other", then one for each category."""
+        shapes = {
+            "weights": (self._numbers(inputs), self.bins, self.units),
+            "scale": (self.width(inputs),),
+        }
+        if self.categories:
+            rows = sum(self.categories) + len(self.categories)
+            shapes["categories"] = rows, self.category_units
+        return shapes
 
 
 def _layer(value: Any) -> Any:

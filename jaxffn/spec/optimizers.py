@@ -45,6 +45,16 @@ class Lion(Node):
     weight_decay: NonNegative = 1e-3
 
 
+class Muon(Node):
+    """Orthogonalised momentum for the hidden layers' weights, and Nesterov Adam for the rest."""
+
+    name: Literal["muon"]
+    learning_rate: NonNegative = 2e-2
+    beta: Fraction = 0.95
+    ns_steps: Annotated[Count, Field(le=20)] = 5
+    weight_decay: NonNegative = 0.0
+
+
 class Sgd(Node):
     """Stochastic gradient descent."""
 
@@ -84,7 +94,7 @@ def _optimizer(value: Any) -> Any:
     return {"name": "adam", **value} if isinstance(value, dict) else named(value)
 
 
-AnyOptimizer = Adam | AdamW | Lamb | Lion | Sgd | RmsProp | Adagrad | Lbfgs
+AnyOptimizer = Adam | AdamW | Lamb | Lion | Muon | Sgd | RmsProp | Adagrad | Lbfgs
 OPTIMIZERS = tuple(names_in(AnyOptimizer))
 Optimizer = Annotated[
     AnyOptimizer,

@@ -21,8 +21,12 @@ def _shapes(spec: Spec) -> Iterator[Problem]:
     if spec.embedding and spec.layers[0].weights is not None:
         yield ("embedding",), "cannot feed a first layer that is written by hand. Remove one."
         return
-    if spec.embedding and spec.inputs and (spec.embedding.numbers or 0) > spec.inputs:
-        yield ("embedding", "numbers"), f"is more than the {spec.inputs} inputs."
+    stage = spec.embedding
+    if stage and spec.inputs and (stage.numbers or 0) + len(stage.categories) > spec.inputs:
+        key = "categories" if stage.categories else "numbers"
+        yield ("embedding", key), f"asks for more than the {spec.inputs} inputs."
+    if stage and stage.categories and not stage.category_units:
+        yield ("embedding", "categories"), "needs `category_units`, such as 8."
     for path, layer, fan_in, units in zip(
         spec.layer_paths, spec.layers, sizes, sizes[1:], strict=False
     ):
@@ -36,7 +40,7 @@ def _shapes(spec: Spec) -> Iterator[Problem]:
             )
         if isinstance(layer.bias, tuple) and len(layer.bias) != units:
             yield (*path, "bias"), f"expected {units} numbers, but got {len(layer.bias)}."
-        if isinstance(layer, Layer) and layer.residual and fan_in not in (None, units):
+        if isinstance(layer, Layer) and layer.residual and units and fan_in not in (None, units):
             yield (*path, "residual"), f"needs as many units ({units}) as inputs ({fan_in})."
 
 
@@ -118,6 +122,8 @@ def _lbfgs(spec: Spec) -> Iterator[Problem]:
     for key in ("learning_rate_factor", "scale_learning_rate_factor"):
         if spec.embedding and getattr(spec.embedding, key) != 1:
             clashes["embedding", key] = 1
+    if spec.embedding and spec.embedding.weight_decay:
+        clashes["embedding", "weight_decay"] = 0
     for i, layer in enumerate(spec.hidden):
         if layer.dropout:
             clashes["hidden", i, "dropout"] = 0

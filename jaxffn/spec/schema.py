@@ -1,11 +1,13 @@
 """The spec. These definitions give the validation, the JSON Schema and the reference page."""
 
+import math
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, Strict
 
 from jaxffn.errors import SpecError
 from jaxffn.spec.data import Data
+from jaxffn.spec.document import dotted
 from jaxffn.spec.fields import (
     Count,
     Flag,
@@ -46,6 +48,11 @@ class Ensemble(Node):
         description="Sets of overrides, each trained on every fold and weighted by its "
         "validation predictions. They may change how a member trains, but not what it computes.",
     )
+    budget: Count | None = Field(
+        None,
+        description="Steps for all members together. The variants race on the first folds, and "
+        "those that earn a share go on to as many more as this allows.",
+    )
 
 
 class Train(Node):
@@ -58,12 +65,24 @@ class Train(Node):
     steps: Count | None = Field(None, description="The run's exact length, in place of `epochs`.")
     min_steps: Count | None = Field(None, description="Adds epochs on small data.")
     max_steps: Count | None = Field(None, description="Cuts the epochs short on large data.")
-    batch_size: Count | Literal["full"] = Field(32, description="Rows a step, over all devices.")
+    batch_size: Count | Literal["full", "auto"] = Field(
+        32,
+        description="Rows a step, over all devices. `auto` is up to 256, 512 from 8,192 training "
+        "rows, and 1,024 from 16,384.",
+    )
+    linear_start: Flag = Field(
+        False, description="Start as the best linear model, written into the layers' weights."
+    )
     class_weight: Literal["balanced"] | Map[NonNegative] | None = Field(
         None, description="A weight for each class, or `balanced` to give each the same total."
     )
     weight_by_class: tuple[NonNegative, ...] | None = Field(
         None, description="`class_weight` in the order of the classes; settled by the data."
+    )
+    average: Fraction = Field(
+        0.0,
+        description="Validate and keep a moving average of the weights, in which the past has "
+        "this share at each step; 0 is off.",
     )
     validation: Fraction | str = Field(
         0.2,
@@ -71,8 +90,9 @@ class Train(Node):
         "0 trains on every row and keeps the last weights.",
     )
     validation_rows: Count = Field(100_000, description="The most rows that a share holds out.")
-    validate_every: Count | None = Field(
-        None, description="Steps between validations; an epoch if left out."
+    validate_every: Count | Annotated[Number, Field(gt=0, lt=1)] | None = Field(
+        None,
+        description="Steps between validations, or below 1 a share of the run. Else an epoch.",
     )
     monitor: Score = Field("loss", description="The validation score that picks the best weights.")
     keep: Literal["best", "last"] = Field("best", description="Which weights validation keeps.")
@@ -89,6 +109,12 @@ class Train(Node):
     seed: Annotated[int, Strict(), Field(ge=0, lt=2**32)] = Field(
         0, description="Decides the split, the first weights, the shuffles and dropout."
     )
+
+    @property
+    def depends_on_length(self) -> bool:
+        """Whether a longer run would have gone otherwise from its first steps."""
+        has_budget = bool(self.ensemble and self.ensemble.budget)
+        return self.schedule.depends_on_length or has_budget or (self.validate_every or 1) < 1
 
 
 class Range(Node):
@@ -149,6 +175,11 @@ class Spec(Node):
         return [*(("hidden", i) for i in range(len(self.hidden))), ("output",)]
 
     @property
+    def size_keys(self) -> list[str]:
+        """The field that holds each of `widths`."""
+        return ["inputs", *(f"{dotted(path)}.units" for path in self.layer_paths)]
+
+    @property
     def widths(self) -> list[int | None]:
         """The number of inputs and of each layer's units, as far as the spec settles them."""
         inputs, units = self.inputs, self.output.units
@@ -158,24 +189,26 @@ class Spec(Node):
             units = len(self.output.weights[0])
         if units is None and isinstance(self.output.bias, tuple):
             units = len(self.output.bias)
-        return [inputs, *(layer.units for layer in self.hidden), units or None]
+        hidden = [None if layer.units == "auto" else layer.units for layer in self.hidden]
+        return [inputs, *hidden, units or None]
 
     @property
     def layer_widths(self) -> list[int | None]:
         """As `widths`, but starting with what the first layer receives from any embedding."""
         inputs, *units = self.widths
-        if inputs and self.embedding:
-            numbers = inputs if self.embedding.numbers is None else self.embedding.numbers
-            inputs += numbers * self.embedding.units
-        return [inputs, *units]
+        return [self.embedding.width(inputs) if inputs and self.embedding else inputs, *units]
+
+    @property
+    def code_sizes(self) -> tuple[int, ...]:
+        """The last inputs are codes, of so many categories each."""
+        return self.embedding.categories if self.embedding else ()
 
     @property
     def sizes(self) -> list[int]:
         """`widths`, all of which must be settled."""
         widths = self.widths
-        ends = {"inputs": widths[0], "output.units": widths[-1]}
-        unknown = [key for key, width in ends.items() if not width]
-        if unknown:
+        if not all(widths):
+            unknown = [key for key, width in zip(self.size_keys, widths, strict=True) if not width]
             raise SpecError(
                 f"The spec leaves {' and '.join(unknown)} for the data to settle. "
                 "Set them, or call ffn.resolve(spec, x, y) first."
@@ -242,8 +275,8 @@ class Spec(Node):
         ]
         if self.embedding:
             bins, size = self.embedding.bins, "?"
-            if embedded and inputs:
-                size = f"{embedded + (embedded - inputs) * bins:,}"
+            if inputs:
+                size = f"{sum(map(math.prod, self.embedding.shapes(inputs).values())):,}"
             rows.append(("embedding", str(embedded or "from data"), "", size, f"{bins} bins"))
         names = [*(f"hidden {i + 1}" for i in range(len(self.hidden))), "output"]
         activations = [*(layer.activation for layer in self.hidden), self.output.activation]

@@ -5,21 +5,25 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxffn.batch import Batch, Values
+from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.errors import SpecError
-from jaxffn.network.params import Params, count
+from jaxffn.network.params import Params, count_in_use, dtype_of, written
 from jaxffn.spec.schema import Spec
-from jaxffn.training.devices import aligned_zeros, bucket, place, portable, round_up
+from jaxffn.training.devices import aligned_zeros, bucket, from_each_host, place, portable, round_up
 from jaxffn.training.loop import Validation
+from jaxffn.training.starts import code_scales, linear_layers
 
 BLOCK_ROWS = 2**17
 BLOCK_BYTES = 2**23  # of a streamed block's inputs
+LARGEST_AUTO_BATCH = 1024
+LINEAR_ROWS = 20_000  # that a linear start is fitted on
+SAMPLE_VALUES = 2**24  # of the rows that any start is fitted on
 STRIPES = 256  # a streamed block mixes this many runs of rows, from all over the data
 
 
@@ -41,7 +45,11 @@ class Dataset:
     """With a stream, the validation rows alone. The last row has no weight, and pads batches."""
     sample_weight: np.ndarray
     """`rows.weight` without the class weights."""
-    categories: tuple[int, ...]
+    categories: Categories
+    linear: slice
+    """The inputs that a linear model reads."""
+    coded_numbers: int
+    """How many of the last columns of codes are numbers."""
     target_scale: np.ndarray
     positive: int
     stream: Stream | None = None
@@ -74,7 +82,7 @@ class Member:
     dataset: Dataset
     train: np.ndarray  # row numbers; unused with a stream
     validation: np.ndarray
-    start: Params  # those that are given; the others are drawn
+    given: Params | None = None  # by the user, to start from
 
     @property
     def validates(self) -> bool:
@@ -86,18 +94,54 @@ class Member:
         counts = stream.counts if stream else (len(self.train),)
         batch = bucket(max(counts))
         if train.batch_size != "full":
-            batch = min(batch, math.ceil(train.batch_size / len(counts)))
+            size = _auto_batch(sum(counts)) if train.batch_size == "auto" else train.batch_size
+            batch = min(batch, math.ceil(size / len(counts)))
         epoch = math.ceil(max(counts) / batch)
         total = max(train.epochs * epoch, round_up(train.min_steps or 0, epoch))
         total = train.steps or min(total, train.max_steps or total)
         if total >= 2**31:
             raise SpecError(f"The run has {total:,} steps; the limit is 2^31. Lower train.epochs.")
-        return Plan(batch, epoch, train.validate_every or epoch, total)
+        every = train.validate_every or epoch
+        return Plan(batch, epoch, math.ceil(every * total if every < 1 else every), total)
+
+    @cached_property
+    def start(self) -> Params:
+        """The first params that are not drawn. With a stream, every host must ask together."""
+        if self.given:
+            return self.given
+        spec, dataset = self.spec, self.dataset
+        start: Any = written(spec)
+        if spec.train.linear_start:
+            rows = self._sample(min(LINEAR_ROWS, SAMPLE_VALUES // spec.sizes[0] + 2))
+            x = dense(np, rows.numbers, rows.codes, dataset.categories)
+            layers = zip(linear_layers(spec, x, dataset.linear, rows), start["layers"], strict=True)
+            start = {"layers": [linear | by_hand for linear, by_hand in layers]}
+        elif dataset.coded_numbers:
+            rows = self._sample(SAMPLE_VALUES // spec.sizes[0] // 4 + 2)
+            start["embedding"] = {"scale": code_scales(spec, rows, dataset.coded_numbers)}
+        return jax.tree.map(lambda array: array.astype(dtype_of(spec)), start)
+
+    def _sample(self, most: int) -> Batch:
+        """Training rows from all over the data."""
+        stream, random = self.dataset.stream, np.random.default_rng(self.spec.train.seed)
+        if not stream:
+            return self.dataset.rows.take(random.permutation(self.train)[:most])
+        own, wanted = stream.counts[jax.process_index()], most // len(stream.counts) + 1
+        parts = from_each_host(
+            stream.read(*_ranges(own, 1 + own // 2**16, 0, 0, min(own, wanted))) if own else None
+        )
+        return Batch(*map(np.concatenate, zip(*filter(None, parts), strict=True)))
 
     @cached_property
     def flops(self) -> int:
         """The arithmetic in one step: a product forward and two back."""
-        return 6 * count(self.spec) * self.plan.batch
+        return 6 * count_in_use(self.spec) * self.plan.batch
+
+
+def _auto_batch(rows: int) -> int:
+    """About a sixteenth of the rows, evened out so that an epoch's last batch is no scrap."""
+    most = int(np.clip(2 ** (rows.bit_length() - 5), 256, LARGEST_AUTO_BATCH))
+    return round_up(math.ceil(rows / math.ceil(rows / most)), most // 8)
 
 
 class Block(NamedTuple):

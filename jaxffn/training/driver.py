@@ -25,9 +25,12 @@ from jaxffn.network.params import (
     row_values,
     stack,
     unstack,
+    written,
 )
-from jaxffn.spec.hyperparameters import architecture, for_training, hyperparameters, in_use
+from jaxffn.spec.fields import Path
+from jaxffn.spec.hyperparameters import architecture, bind, for_training, hyperparameters, in_use
 from jaxffn.spec.loader import own_activations
+from jaxffn.spec.schema import Spec
 from jaxffn.training.batches import Blocks, Member, validation_of
 from jaxffn.training.devices import cores, max_over_hosts, meshes, place, portable
 from jaxffn.training.kernels import Mode
@@ -53,6 +56,7 @@ class Progress:
 
     step: int = 0
     done: bool = False
+    benched: bool = False  # it is not to train, for now or for good
     log: list[np.ndarray] = field(default_factory=list)  # the records of each call
     snapshots: dict[int, Params] = field(default_factory=dict)
     runs: Run | None = None  # those of its stack, once it has begun
@@ -89,11 +93,22 @@ def _from_bits(layout: Any, tree: Any) -> Any:
     return jax.tree.map(restored, layout, tree)
 
 
-def run_layout(member: Member, own: optax.GradientTransformation | None) -> Run:
-    """The shapes and types of a member's Run."""
-    transformation = own or optimizer(member.spec, member.plan.total)
+def run_layouts(members: Sequence[Member], own: optax.GradientTransformation | None) -> list[Run]:
+    """The shapes and types of each member's Run."""
+    found: dict[int, Run] = {}
+    for shared, paths, family in _families(members):
+        found |= dict.fromkeys(family, _layout(shared, paths, members[family[0]], own))
+    return [found[i] for i in range(len(members))]
+
+
+def _layout(
+    shared: Spec, paths: tuple[Path, ...], member: Member, own: optax.GradientTransformation | None
+) -> Run:
+    """A feature that one of a family switches on has its state in all of them."""
+    spec = bind(shared, dict.fromkeys(paths, 0.5))
+    transformation, given = own or optimizer(spec, 1), written(spec)
     return jax.eval_shape(
-        lambda: first_run(member.spec, transformation, np.uint32(0), member.start, member.validates)
+        lambda: first_run(spec, transformation, np.uint32(0), given, member.validates)
     )
 
 
@@ -150,8 +165,9 @@ class _Stack:
             given = stack([member.start for member in self.members])
             return compiled(self.program).start(self._hyperparameters, seeds, given)
         saved = stack(self._filled([progress.run for progress in self.progress]))
-        layout = run_layout(self.members[0], self.program.optimizer)
-        return _from_bits(layout, place(saved, self.program.mesh))
+        program = self.program
+        layout = _layout(program.architecture, program.paths, self.members[0], program.optimizer)
+        return _from_bits(layout, place(saved, program.mesh))
 
     def call(self, one_round: bool) -> _Call:
         """Train for about `SECONDS_A_CALL`. Where the call ends has no effect on the result."""
@@ -185,7 +201,7 @@ class _Stack:
                 progress.log.append(np.column_stack([ends[:new], call.log[i, :new]]))
             progress.step, progress.runs, progress.index = call.stop, call.runs, i
             if call.stop in self._snapshot_steps and not call.stopped[i]:
-                progress.snapshots[call.stop] = progress.run.state.params
+                progress.snapshots[call.stop] = progress.run.latest
             progress.done = bool(call.stopped[i]) or call.stop == self.plan.total
         if self.done:
             self.blocks = None
@@ -236,15 +252,9 @@ def _stacks(
 ) -> list[_Stack]:
     """Sort the unfinished members into stacks, and the stacks onto devices."""
     places = meshes(devices, len(members), max(member.flops for member in members))
-    specs = [for_training(member.spec) for member in members]
-    architectures = {spec: architecture(spec) for spec in set(specs)}
-    families = defaultdict(list)
-    for i, spec in enumerate(specs):
-        families[architectures[spec]].append(i)
-
     stacks: list[_Stack] = []
-    for shared, family in families.items():
-        paths = in_use({specs[i] for i in family})
+    for shared, paths, family in _families(members):
+        family = [i for i in family if not progress[i].benched]
         groups = defaultdict(list)
         for i in family:
             groups[_timetable(members[i]), progress[i].step, progress[i].runs is None].append(i)
@@ -263,6 +273,16 @@ def _stacks(
                 stacked, runs = [members[i] for i in own], [progress[i] for i in own]
                 stacks.append(_Stack(program, stacked, runs))
     return [one for one in stacks if not one.done]
+
+
+def _families(members: Sequence[Member]) -> list[tuple[Spec, tuple[Path, ...], list[int]]]:
+    """Each architecture, the paths of its hyperparameters, and the numbers of its members."""
+    specs = [for_training(member.spec) for member in members]
+    architectures = {spec: architecture(spec) for spec in set(specs)}
+    families = defaultdict(list)
+    for i, spec in enumerate(specs):
+        families[architectures[spec]].append(i)
+    return [(shared, in_use({specs[i] for i in own}), own) for shared, own in families.items()]
 
 
 def _timetable(member: Member) -> Hashable:
@@ -297,7 +317,7 @@ def _fits_one_kernel(member: Member) -> bool:
     spec, batch = member.spec, member.plan.batch
     if own_activations(spec) or spec.embedding or spec.dtype == "bfloat16":
         return False
-    if spec.train.optimizer.name == "lbfgs" or spec.train.monitor == "auc":
+    if spec.train.optimizer.name in ("lbfgs", "muon") or spec.train.monitor == "auc":
         return False
     if len(spec.hidden) > 50:  # compiling one kernel grows faster than its length
         return False

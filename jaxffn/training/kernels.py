@@ -32,6 +32,9 @@ _GPU: dict[str, Any] = {
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",  # a small kernel cannot fill the card
     # Kernels that are chosen by timing them round differently from one process to the next.
     "xla_gpu_autotune_level": 0,
+    # The gradient of a look-up is a scatter, whose sums would otherwise come in any order.
+    "xla_gpu_exclude_nondeterministic_ops": True,
+    "xla_gpu_enable_scatter_determinism_expander": True,
 }
 OPTIONS: dict[str, dict[Mode, dict[str, Any]]] = {
     "cpu": {

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,13 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxffn.batch import Batch, Values, dense
+from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.network.forward import forward
 from jaxffn.network.heads import Outcome, head_of
 from jaxffn.network.metrics import as_cost
 from jaxffn.network.params import Params, dtype_of, init, merge
 from jaxffn.spec.fields import Path
-from jaxffn.spec.hyperparameters import bind
+from jaxffn.spec.hyperparameters import bind, is_on
 from jaxffn.spec.schema import Spec
 from jaxffn.training import kernels
 from jaxffn.training.optimizers import optimizer
@@ -32,7 +32,7 @@ class Program:
 
     architecture: Spec
     paths: tuple[Path, ...]  # where each member's hyperparameters go in it
-    categories: tuple[int, ...]  # of each column of codes
+    categories: Categories
     mesh: Mesh
     mode: kernels.Mode
     members: int
@@ -77,6 +77,16 @@ class Run(NamedTuple):
     best_round: Array
     rounds: Array
     stopped: Array
+    average: Params | None  # None without `train.average`
+
+    @property
+    def latest(self) -> Params:
+        """The params that are validated, and that the run ends with."""
+        return self.state.params if self.average is None else self.average
+
+
+_Stepped: TypeAlias = tuple[State, Array, Params | None]
+"""The fields of a Run that change at each step."""
 
 
 class _Carry(NamedTuple):
@@ -99,6 +109,7 @@ def first_run(
         best_round=jnp.int32(-1),
         rounds=jnp.int32(0),
         stopped=jnp.array(False),
+        average=params if is_on(spec.train.average) else None,
     )
 
 
@@ -119,8 +130,8 @@ def advance(
     """Train one member, and log (loss, validation loss, score) for each round that ends."""
     spec, transformation = program.bound(hyperparameters, clock.total)
 
-    def step(number: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, sums = carry
+    def step(number: Array, carry: _Stepped) -> _Stepped:
+        state, sums, average = carry
         chosen = lax.dynamic_index_in_dim(
             order, number - clock.first, keepdims=False, allow_negative_indices=False
         )
@@ -128,13 +139,14 @@ def advance(
         state, loss = update(
             spec, transformation, state, x, y, weight, program.loss, kernels.product
         )
-        return state, sums + weight.sum() * jnp.stack([loss, jnp.ones_like(loss)])
+        sums += weight.sum() * jnp.stack([loss, jnp.ones_like(loss)])
+        return state, sums, average and _averaged(average, state, spec.train.average)
 
     def finish_round(run: Run) -> tuple[Run, Array]:
         loss = run.sums[0] / jnp.where(run.sums[1] > 0, run.sums[1], 1)
         validation_loss = score = loss
         if validation is not None:
-            validation_loss, score = _validate(program, spec, run.state.params, validation)
+            validation_loss, score = _validate(program, spec, run.latest, validation)
             run = _keep_best(run, as_cost(spec.train.monitor, score))
         out_of_patience = run.rounds - run.best_round >= clock.patience
         run = run._replace(
@@ -149,8 +161,8 @@ def advance(
         now, line, run, log = carry
         boundary = now + jnp.minimum(clock.round - now % clock.round, clock.total - now)
         end = jnp.minimum(boundary, clock.stop)
-        state, sums = lax.fori_loop(now, end, step, (run.state, run.sums))
-        run = run._replace(state=state, sums=sums)
+        state, sums, average = lax.fori_loop(now, end, step, (run.state, run.sums, run.average))
+        run = run._replace(state=state, sums=sums, average=average)
         run, record = lax.cond(end == boundary, finish_round, lambda run: (run, log[0]), run)
         return _Carry(end, line + 1, run, lax.dynamic_update_index_in_dim(log, record, line, 0))
 
@@ -163,6 +175,12 @@ def advance(
     log = jnp.zeros((ROUNDS_A_CALL, 3), hyperparameters.dtype)
     last = lax.while_loop(going, next_round, _Carry(clock.start, jnp.int32(0), run, log))
     return last.run, last.log
+
+
+def _averaged(average: Params, state: State, decay: float) -> Params:
+    """As in Adam, the division leaves no trace of the first params."""
+    share = (1 - decay) / (1 - decay ** state.step.astype(jnp.result_type(decay)))
+    return jax.tree.map(lambda old, new: old + share * (new - old), average, state.params)
 
 
 def _gather(program: Program, rows: Batch, chosen: Array) -> tuple[Array, Array, Array]:
@@ -201,7 +219,7 @@ def _validate(
 
 def _keep_best(run: Run, value: Array) -> Run:
     better = (value < run.best_score) & ~run.stopped
-    new, old = (run.state.params, value, run.rounds), (run.best, run.best_score, run.best_round)
+    new, old = (run.latest, value, run.rounds), (run.best, run.best_score, run.best_round)
     best, best_score, best_round = jax.tree.map(partial(jnp.where, better), new, old)
     return run._replace(best=best, best_score=best_score, best_round=best_round)
 

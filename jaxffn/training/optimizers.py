@@ -38,11 +38,13 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
             )
         peak = settings["learning_rate"]
         settings["learning_rate"] = lambda step: peak * _share(train.schedule, step, steps)
-    core = getattr(optax, name)(**settings)
+    core = _muon(spec, settings) if name == "muon" else getattr(optax, name)(**settings)
     if name == "lbfgs":
         core = optax.chain(core, _resting_at_a_minimum())
     elif spec.embedding:
         core = optax.chain(core, optax.stateless(partial(_with_factors, spec.embedding)))
+        if is_on(spec.embedding.weight_decay):
+            core = optax.chain(core, _decay(spec.embedding, settings["learning_rate"]))
     if is_on(train.clip_norm):
         core = optax.chain(_clip(train.clip_norm), core)
     return freezing(spec, core)
@@ -80,6 +82,32 @@ def _map_params(change: Callable[[Params], Params], tree: Any) -> Any:
     return jax.tree.map(change, tree, is_leaf=lambda node: isinstance(node, dict))
 
 
+def _muon(spec: Spec, settings: dict[str, Any]) -> optax.GradientTransformation:
+    def matrices(params: Params) -> Any:
+        marks = jax.tree.map(lambda _: None, params)
+        for layer in marks["layers"][: len(spec.hidden)]:
+            layer["weights"] = optax.contrib.MuonDimensionNumbers()
+        return marks
+
+    return optax.contrib.muon(
+        **settings, muon_weight_dimension_numbers=partial(_map_params, matrices)
+    )
+
+
+def _decay(stage: Embedding, rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+    """Follows an optimizer, whose updates already have their sign and their learning rate."""
+
+    def ramps(params: Params) -> Any:
+        marks = jax.tree.map(lambda _: False, params)
+        marks["embedding"]["weights"] = True
+        return marks
+
+    def share(step: Any) -> Any:
+        return -stage.weight_decay * (rate(step) if callable(rate) else rate)
+
+    return optax.add_decayed_weights(share, partial(_map_params, ramps))
+
+
 def _resting_at_a_minimum() -> optax.GradientTransformation:
     """There L-BFGS divides by a curvature that underflows. A NaN gradient is not hidden so."""
 
@@ -95,7 +123,8 @@ def _with_factors(stage: Embedding, updates: Any, _: Any) -> Any:
     factors = {"weights": stage.learning_rate_factor, "scale": stage.scale_learning_rate_factor}
 
     def scaled(params: Params) -> Params:
-        return params | {"embedding": jax.tree.map(jnp.multiply, params["embedding"], factors)}
+        own = params["embedding"]
+        return params | {"embedding": own | {name: own[name] * factors[name] for name in factors}}
 
     return _map_params(scaled, updates)
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxffn.batch import dense
+from jaxffn.batch import Categories, dense
 from jaxffn.network.heads import estimates, head_of
-from jaxffn.network.params import Params, count, dtype_of, row_values
+from jaxffn.network.params import Params, count_in_use, dtype_of, row_values
 from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import architecture, bind, for_prediction, hyperparameters
 from jaxffn.spec.schema import Spec
@@ -34,7 +34,7 @@ class Predictor:
         spec: Spec,
         params: Params,
         shares: Sequence[float] | None = None,
-        categories: Sequence[int] = (),
+        categories: Categories = (),
     ) -> None:
         network = for_prediction(spec)
         values = {path: value for path, value in hyperparameters(network) if "activation" in path}
@@ -46,10 +46,10 @@ class Predictor:
             jax.tree.map(np.asarray, params),
             None if shares is None else np.array(shares, self.dtype),
         )
-        self._flops = 2 * count(spec) * len(shares or [1])
+        self._flops = 2 * count_in_use(spec) * len(shares or [1])
         on_cpu = jax.default_backend() == "cpu"
         room = CACHED_VALUES if on_cpu else 256 * CACHED_VALUES
-        rows = max(room // max(32, sum(categories), *row_values(spec)), 64)
+        rows = max(room // max(32, sum(filter(None, categories)), *row_values(spec)), 64)
         self._chunk = 2 ** (rows.bit_length() - 1)
         self._calls: dict[tuple[Result, Any, bool], tuple[Callable[..., Array], list[Array]]] = {}
         alone = on_cpu and jax.process_count() == 1

@@ -26,7 +26,8 @@ from jaxffn.spec.schema import Spec
 from jaxffn.text import sentences
 from jaxffn.training.batches import Member
 from jaxffn.training.devices import from_each_host, from_first_host, is_first_host, max_over_hosts
-from jaxffn.training.driver import Custom, Progress, run_layout, to_bits
+from jaxffn.training.driver import Custom, Progress, run_layouts, to_bits
+from jaxffn.training.loop import Run
 from jaxffn.workflows import archives
 from jaxffn.workflows.dividing import Division
 from jaxffn.workflows.preparing import Problem
@@ -55,8 +56,6 @@ class Identity:
     problem: Problem
     members: Sequence[Member]
     custom: Custom
-    given: bool
-    """Whether the user gave the params to start from."""
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -68,10 +67,8 @@ class Identity:
         spec["fit"] = {
             key: "your own" if own else "the spec's" for key, own in self.custom._asdict().items()
         }
-        starts = jax.tree.leaves([member.start for member in self.members])
-        spec["fit"]["start"] = (
-            f"params of checksum {_checksum(starts)}" if self.given else "the spec's"
-        )
+        starts = jax.tree.leaves([member.given for member in self.members])
+        spec["fit"]["start"] = f"params of checksum {_checksum(starts)}" if starts else "the spec's"
         data = {
             "number of hosts that stream": len(spool.counts) if spool else 0,
             "number of training rows": sum(spool.counts) if spool else len(problem.splits[0].train),
@@ -173,6 +170,22 @@ class SavedRun:
         files.remove(path)
         return None
 
+    def as_begun(self, spec: Spec) -> Spec:
+        """The spec, but with the recipe of format 1 in place of today's if the run began so."""
+        # Format 1 had no trends, so a spec with them is not the user's own, but a shipped recipe.
+        if self._began_in > 1 or not (spec.data and spec.data.trends):
+            return spec
+        with archives.damage(self._name):
+            old = self._description["spec"]
+            if not (old["data"] and old["embedding"]):
+                return spec
+            changes = {key: old[key] for key in ("embedding", "hidden", "output", "loss")}
+            changes["train"] = old["train"] | {"validation": spec.train.validation}
+            for key in ("min_category_count", "max_categories"):
+                changes[f"data.{key}"] = old["data"][key]
+        log.info("The run in %s goes on with the recipe that it began with.", self._name)
+        return override(spec, changes | {"data.trends": False})
+
     def reading(self, spec: Spec) -> Spec:
         """The spec to read the rows by: a run of format 1 keeps the kinds that its columns had."""
         if self._began_in > 1 or not spec.data:
@@ -198,11 +211,10 @@ class SavedRun:
             data = _changed_data(self._description, identity.description)
         self._refuse(settings, data, identity.members, steps)
         with archives.damage(self._name):
-            pairs = enumerate(zip(identity.members, steps, strict=True))
-            runs = [
-                self._progress(f"{i}", member, step, identity.custom) for i, (member, step) in pairs
-            ]
-        if all(run.done for run in runs):
+            layouts = run_layouts(identity.members, identity.custom.optimizer)
+            each = enumerate(zip(identity.members, steps, layouts, strict=True))
+            runs = [self._progress(f"{i}", *own) for i, own in each]
+        if self._description["finished"] and all(run.done or not run.step for run in runs):
             log.info("The run in %s is finished.", self._name)
         else:
             log.info("Resuming from %s at step %s.", self._name, f"{min(steps):,}")
@@ -217,11 +229,11 @@ class SavedRun:
             "alone, pass it to ffn.fit as start=."
         )
         may_grow = all(
-            not member.spec.train.schedule.depends_on_length and member.plan.total >= step
+            not member.spec.train.depends_on_length and member.plan.total >= step
             for member, step in zip(members, steps, strict=False)
         )
         refused = {key: text for key, text in settings.items() if not (key in LENGTHS and may_grow)}
-        settled_by_data = {"inputs", "output.units", "embedding.numbers"}
+        settled_by_data = {"inputs", "output.units", "embedding.numbers", "embedding.categories"}
         if refused and not (data and settled_by_data.issuperset(refused)):
             why = "A run's length can only grow, and only if its schedule is constant."
             problem = f"{self._name} is of another run: {'; '.join(refused.values())}."
@@ -229,12 +241,11 @@ class SavedRun:
         if data:
             raise DataError(f"{self._name} is of a run on other data: {data}. {advice}")
 
-    def _progress(self, prefix: str, member: Member, step: int, custom: Custom) -> Progress:
+    def _progress(self, prefix: str, member: Member, step: int, layout: Run) -> Progress:
         arrays = self._arrays
         if f"{prefix}/records" not in arrays:
             return Progress()
-        layout = jax.eval_shape(to_bits, run_layout(member, custom.optimizer))
-        run = archives.tree_like(layout, arrays, f"{prefix}/run")
+        run = archives.tree_like(jax.eval_shape(to_bits, layout), arrays, f"{prefix}/run")
         snapshots = dict.fromkeys(arrays[f"{prefix}/snapshot_steps"].tolist(), shapes(member.spec))
         return Progress(
             step=step,

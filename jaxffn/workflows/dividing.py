@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from jaxffn.batch import Batch, dense
+from jaxffn.batch import Batch, Categories, dense
 from jaxffn.data import roles, sampling
 from jaxffn.data.encoding import Encoding
 from jaxffn.data.splits import Split, split
@@ -25,6 +25,7 @@ from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.request import Share
 from jaxffn.tables.sources import Chunks, Source, Streaming, keep, open_table
 from jaxffn.tables.table import Table
+from jaxffn.training.batches import LARGEST_AUTO_BATCH
 from jaxffn.training.devices import from_each_host
 
 
@@ -63,7 +64,8 @@ def open_examples(
     if train.optimizer.name == "lbfgs":
         wanted = False
     elif train.steps and train.batch_size != "full":
-        enough = train.steps * train.batch_size + 2 * train.validation_rows
+        batch = LARGEST_AUTO_BATCH if train.batch_size == "auto" else train.batch_size
+        enough = train.steps * batch + 2 * train.validation_rows
     share = Share(jax.process_index(), jax.process_count())
     streaming = Streaming(wanted, share, from_each_host, enough)
     with open_table(source, roles.examples_request(spec, source, encoding), streaming) as chunks:
@@ -212,7 +214,7 @@ class Spool:
                 self._file.readinto(part.view(np.uint8))  # type: ignore[attr-defined]
         return Batch(*(records[name] for name in Batch._fields))
 
-    def checksum(self, categories: tuple[int, ...]) -> int:
+    def checksum(self, categories: Categories) -> int:
         """Of the rows as the network sees them."""
         checksum = 0
         for start in range(0, self.count, 1024):

@@ -1,7 +1,7 @@
 """`fit`: from a spec and rows to a Model."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,17 +17,24 @@ from jaxffn.spec.loader import SpecSource, load_spec, override, own_activations
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.text import listed
-from jaxffn.training.batches import Member
 from jaxffn.training.devices import max_over_hosts
-from jaxffn.training.driver import Custom, Progress, train
+from jaxffn.training.driver import Custom
 from jaxffn.training.step import LossFunction
 from jaxffn.workflows.checkpoints import Checkpoint, Identity, SavedRun
 from jaxffn.workflows.dividing import divide, open_examples
-from jaxffn.workflows.members import assemble, history_of, members_of, outcome_on
+from jaxffn.workflows.members import Team, assemble, history_of, outcome_on, team_of
 from jaxffn.workflows.model import Model, check_model
 from jaxffn.workflows.model_files import read_start
 from jaxffn.workflows.predicting import predictor
-from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, with_source
+from jaxffn.workflows.preparing import (
+    Problem,
+    auto_units,
+    own_validation,
+    prepare,
+    settle,
+    with_source,
+)
+from jaxffn.workflows.racing import race, share_done
 from jaxffn.workflows.scoring import scores
 
 Record: TypeAlias = dict[str, float]
@@ -123,6 +130,7 @@ def run(spec: Spec, source: Source, job: Job) -> Fitted:
         examples = stack.enter_context(open_examples(saved.reading(spec), source, kept))
         if job.spec_for:
             spec = job.spec_for(examples.task(spec))
+        spec = saved.as_begun(spec)
         validation = own_validation(spec, job.validation)
         division = divide(saved.reading(spec), examples, validation is not None)
         fitted = kept or saved.encoding(division)
@@ -131,16 +139,16 @@ def run(spec: Spec, source: Source, job: Job) -> Fitted:
         del examples, division  # The encoded rows are all that training needs.
 
         _check_optimizer(spec, job.custom.optimizer)
-        members = members_of(problem, _starts(problem, start, job.params))
-        identity = Identity(problem, members, job.custom, given=bool(start or job.params))
+        team = team_of(problem, _starts(problem, start, job.params))
+        identity = Identity(problem, team.members, job.custom)
         identity.check_hosts_agree()
-        runs = saved.restore(identity) or [Progress() for _ in members]
-        calls = train(members, runs, job.custom, job.devices, one_round=job.callback is not None)
+        team = team._replace(runs=saved.restore(identity) or team.runs)
+        calls = race([team], job.custom, job.devices, one_round=job.callback is not None)
         calls = stack.enter_context(closing(calls))
         if job.checkpoint:
-            calls = stack.enter_context(closing(saved.saving(calls, identity, runs)))
-        _watch(calls, members, runs, job)
-        return Fitted(assemble(problem, members, runs, job.custom), problem)
+            calls = stack.enter_context(closing(saved.saving(calls, identity, team.runs)))
+        _watch(calls, team, job)
+        return Fitted(assemble(team, job.custom), problem)
 
 
 def _going_on_from(spec: Spec, model: Model) -> Spec:
@@ -153,6 +161,7 @@ def _going_on_from(spec: Spec, model: Model) -> Spec:
     changes: dict[str, Any] = {
         "task": task,
         "output.units": spec.widths[-1] or model.spec.sizes[-1],
+        **auto_units(spec, model.spec.sizes[1:-1]),
     }
     if spec.output.activation is None:
         changes["output.activation"] = model.spec.output.activation
@@ -219,10 +228,9 @@ def _check_optimizer(spec: Spec, optimizer: optax.GradientTransformation | None)
         ) from error
 
 
-def _watch(
-    calls: Iterator[None], members: Sequence[Member], runs: Sequence[Progress], job: Job
-) -> None:
+def _watch(calls: Iterator[None], team: Team, job: Job) -> None:
     """Make the calls to their end, telling the user's functions of each."""
+    _, members, runs = team
     told = [len(run.log) for run in runs]
     latest: Record = {}
     for _ in calls:
@@ -237,6 +245,4 @@ def _watch(
             if job.callback and max_over_hosts(bool(job.callback(latest)))[0]:
                 return
         if job.progress:
-            pairs = zip(members, runs, strict=True)
-            shares = [1 if run.done else run.step / member.plan.total for member, run in pairs]
-            job.progress(sum(shares) / len(runs), latest)
+            job.progress(share_done(team), latest)

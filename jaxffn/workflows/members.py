@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jaxffn.errors import DivergenceError, log
 from jaxffn.network.heads import Head, Outcome, head_of
 from jaxffn.network.metrics import as_cost
-from jaxffn.network.params import Params, init, merge, stack, written
+from jaxffn.network.params import Params, init, merge, stack
 from jaxffn.spec.hyperparameters import bind
 from jaxffn.spec.schema import Spec
 from jaxffn.spec.variations import variants
@@ -22,11 +23,13 @@ from jaxffn.workflows.model import Model, Snapshots
 from jaxffn.workflows.preparing import Problem
 from jaxffn.workflows.scoring import outcome_of, scores
 
+PICKS = 20
 BLOWN_UP = 1e4
 """A loss that ends this many times higher than it began has diverged, though it is finite."""
 
 
-class _Trained(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Trained:
     variant: int
     fold: int
     member: Member
@@ -34,17 +37,40 @@ class _Trained(NamedTuple):
     params: Params
     cost: float
 
+    @cached_property
+    def held_out(self) -> Outcome:
+        return _outcome(self.member, self.params, self.member.validation)
 
-def members_of(problem: Problem, starts: Sequence[Params] = ()) -> list[Member]:
-    """Every fold of every variant, or every restart. Member i has the seed `train.seed + i`."""
+
+class Team(NamedTuple):
+    """Every fold of every variant, or every restart, and how far each has come."""
+
+    problem: Problem
+    members: list[Member]
+    runs: list[Progress]
+
+    @property
+    def copies(self) -> int:
+        """How many members each variant has."""
+        return _copies(self.problem.spec)
+
+    @property
+    def budget(self) -> int:
+        """0 for none."""
+        ensemble = self.problem.spec.train.ensemble
+        return (ensemble and ensemble.budget) or 0
+
+
+def team_of(problem: Problem, starts: Sequence[Params] = ()) -> Team:
+    """Member i has the seed `train.seed + i`."""
     specs = [variant for variant in variants(problem.spec) for _ in range(_copies(problem.spec))]
     members = []
     for i, spec in enumerate(specs):
         seeded = bind(spec, {("train", "seed"): (spec.train.seed + i) % 2**32})
         train, validation = problem.splits[i % len(problem.splits)]
-        start = starts[i % len(starts)] if starts else written(spec)
-        members.append(Member(seeded, problem.dataset, train, validation, start))
-    return members
+        given = starts[i % len(starts)] if starts else None
+        members.append(Member(seeded, problem.dataset, train, validation, given))
+    return Team(problem, members, [Progress() for _ in members])
 
 
 def _copies(spec: Spec) -> int:
@@ -62,24 +88,26 @@ def history_of(member: Member, records: np.ndarray) -> dict[str, list[float]]:
     return {name: values.tolist() for name, values in columns.items()}
 
 
-def assemble(
-    problem: Problem, members: Sequence[Member], progress: Sequence[Progress], custom: Custom
-) -> Model:
+def assemble(team: Team, custom: Custom) -> Model:
     """Keep the best restart, or weigh an ensemble's members; then score what was held out."""
-    spec, head = problem.spec, head_of(problem.spec)
-    trained = _survivors(problem, members, progress, custom)
+    problem, spec, head = team.problem, team.problem.spec, head_of(team.problem.spec)
+    trained, failures = survivors(team, custom)
+    if not trained:
+        raise DivergenceError(failures[0])
+    if failures:
+        tried = len(trained) + len(failures)
+        log.warning("Left out %d of %d members. %s", len(failures), tried, failures[0])
     if not spec.train.ensemble:
         trained = [min(trained, key=lambda one: one.cost)]
         _note_if_unfinished(trained[0])
-    folds = np.array([one.fold % len(problem.splits) for one in trained])
-    held_out = []
-    if trained[0].member.validates:
-        held_out = [_outcome(one.member, one.params, one.member.validation) for one in trained]
-    shares = _shares(head, np.array([one.variant for one in trained]), folds, held_out)
+    shares = shares_of(problem, trained)
     kept = [one for one, share in zip(trained, shares, strict=True) if share]
     model = _model(problem, kept, shares[shares > 0])
 
-    outcomes = {"validation": out_of_fold(head, held_out, folds, shares)} if held_out else {}
+    outcomes = {}
+    if trained[0].member.validates:
+        held_out = [one.held_out for one in trained]
+        outcomes["validation"] = out_of_fold(head, held_out, _folds(problem, trained), shares)
     if problem.test is not None:
         outcomes["test"] = outcome_of(model, problem.test)
     found = {}
@@ -91,23 +119,25 @@ def assemble(
     return replace(model, scores=found)
 
 
-def _model(problem: Problem, kept: list[_Trained], shares: np.ndarray) -> Model:
-    is_ensemble = problem.spec.train.ensemble is not None
+def _model(problem: Problem, kept: list[Trained], shares: np.ndarray) -> Model:
+    ensemble = problem.spec.train.ensemble
     history: dict[str, list[float]] = {}
     for number, one in enumerate(kept):
         own = history_of(one.member, one.progress.records)
-        if is_ensemble:
+        if ensemble and ensemble.budget:
+            own = {"fold": [one.fold] * len(own["step"]), **own}
+        if ensemble:
             own = {"member": [number] * len(own["step"]), **own}
         for name, values in own.items():
             history.setdefault(name, []).extend(values)
-    params = stack([one.params for one in kept]) if is_ensemble else kept[0].params
+    params = stack([one.params for one in kept]) if ensemble else kept[0].params
     taken = kept[0].progress.snapshots
     return Model(
         spec=problem.spec,
         params=jax.device_put(params),
         encoding=problem.encoding,
         history=history,
-        member_weights=tuple(shares.tolist()) if is_ensemble else None,
+        member_weights=tuple(shares.tolist()) if ensemble else None,
         snapshots=Snapshots(tuple(taken), stack(list(taken.values()))) if taken else None,
     )
 
@@ -141,46 +171,53 @@ def out_of_fold(
     return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _shares(
-    head: Head, variants: np.ndarray, folds: np.ndarray, held_out: Sequence[Outcome]
-) -> np.ndarray:
-    """Each member's share. Variants are picked greedily, by their held-out squared error."""
-    variants = np.unique(variants, return_inverse=True)[1]
+def _folds(problem: Problem, trained: Sequence[Trained]) -> np.ndarray:
+    return np.array([one.fold % len(problem.splits) for one in trained])
+
+
+def shares_of(problem: Problem, trained: Sequence[Trained]) -> np.ndarray:
+    """Each member's share. Variants are picked greedily, by the held-out error of their blend."""
+    variants = np.unique([one.variant for one in trained], return_inverse=True)[1]
     picks = np.ones(variants.max() + 1)
-    if len(picks) > 1 and held_out:
-        errors = []
-        for variant in range(len(picks)):
-            estimate, y, weight = out_of_fold(head, held_out, folds, 1.0 * (variants == variant))
-            error = head.answer(estimate) - head.truth(y)
-            errors.append((error * np.sqrt(weight)[:, None]).ravel())
-        products, picks = np.stack(errors) @ np.stack(errors).T, np.zeros_like(picks)
-        for _ in range(40):
-            picks[np.argmin(2 * products @ picks + products.diagonal())] += 1
+    if len(picks) > 1 and trained[0].member.validates:
+        head, folds = head_of(problem.spec), _folds(problem, trained)
+        held_out = [one.held_out for one in trained]
+        each = [
+            out_of_fold(head, held_out, folds, 1.0 * (variants == v)) for v in range(len(picks))
+        ]
+        picks = _picks(head, each)
     return (picks / picks.sum() / np.bincount(variants))[variants]
 
 
-def _survivors(
-    problem: Problem, members: Sequence[Member], progress: Sequence[Progress], custom: Custom
-) -> list[_Trained]:
-    trained, failures = [], []
-    for i, (member, own) in enumerate(zip(members, progress, strict=True)):
-        if own.runs is None:  # a callback ended the run before this member began
+def _picks(head: Head, each: Sequence[Outcome]) -> np.ndarray:
+    """How often each is the best one to add to a mean of answers (Caruana et al., 2004)."""
+    _, y, weight = each[0]
+    answers = [head.answer(one.estimate) for one in each]
+    picks, total = np.zeros(len(each)), np.zeros_like(answers[0])
+    for count in range(1, PICKS + 1):
+        best = np.argmin([head.miss((total + answer) / count, y, weight) for answer in answers])
+        picks[best] += 1
+        total += answers[best]
+    return picks
+
+
+def survivors(team: Team, custom: Custom) -> tuple[list[Trained], list[str]]:
+    """The members that have trained and can be used, and why any others cannot."""
+    problem, trained, failures = team.problem, [], []
+    for i, (member, own) in enumerate(zip(team.members, team.runs, strict=True)):
+        if own.benched or own.runs is None:  # a callback may end the run before a member begins
             continue
         run, train = own.run, member.spec.train
         params, cost = run.best, float(run.best_score)
         if params is None or train.keep == "last":
-            params, cost = run.state.params, as_cost(train.monitor, own.records[-1:, 3].sum())
+            params, cost = run.latest, as_cost(train.monitor, own.records[-1:, 3].sum())
         failure = _failure(problem, member, params, own.records, custom)
         if failure:
             failures.append(failure)
         else:
-            variant, fold = divmod(i, _copies(problem.spec))
-            trained.append(_Trained(variant, fold, member, own, params, cost))
-    if not trained:
-        raise DivergenceError(failures[0])
-    if failures:
-        log.warning("Left out %d of %d members. %s", len(failures), len(members), failures[0])
-    return trained
+            variant, fold = divmod(i, team.copies)
+            trained.append(Trained(variant, fold, member, own, params, cost))
+    return trained, failures
 
 
 def _failure(
@@ -222,7 +259,7 @@ def _loss(problem: Problem, member: Member, params: Params) -> float:
     return scores(member.spec, problem.encoding.targets, outcome, ["loss"]).get("loss", np.nan)
 
 
-def _note_if_unfinished(one: _Trained) -> None:
+def _note_if_unfinished(one: Trained) -> None:
     """A small table gets few steps from the default epochs."""
     records = one.progress.records
     recent = records[int(0.9 * len(records)) - 1 :, 2]

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxffn.data.encoding import Encoding, OneHot
+from jaxffn.data.encoding import Category, Encoding
 from jaxffn.errors import DataError, SpecError
 from jaxffn.network.heads import Head, estimates, head_of
 from jaxffn.network.params import Params, count, unstack
@@ -130,13 +130,13 @@ def _network_inputs(encoding: Encoding, x: Any) -> tuple[tuple[int, ...], Array]
         x = jnp.asarray(x, float)
         names = _names_of(encoding, x.shape)
         if encoding.is_plain and names == tuple(encoding.columns):
-            return x.shape[:-1], _encoded(encoding, x.reshape(-1, len(names)), None)
+            return x.shape[:-1], _encoded(encoding, x.reshape(-1, len(names)), [])
         x = {name: x[..., i] for i, name in enumerate(names)}
     for name in encoding.columns:
         if name not in x:
             raise DataError(f"x has no column {name!r}. {suggest(name, x)}")
-    for one_hot in encoding.one_hots:
-        _check_codes(one_hot, x[one_hot.source])
+    for column in encoding.category_columns:
+        _check_codes(column, x[column.source])
     try:
         arrays = jnp.broadcast_arrays(*(jnp.asarray(x[name]) for name in encoding.columns))
     except (TypeError, ValueError) as error:
@@ -146,27 +146,25 @@ def _network_inputs(encoding: Encoding, x: Any) -> tuple[tuple[int, ...], Array]
         name: a.ravel().astype(float) for name, a in zip(encoding.columns, arrays, strict=True)
     }
     raw = [number.raw(jnp, columns, in_jax=True) for number in encoding.numbers]
-    codes = [columns[one_hot.source] for one_hot in encoding.one_hots]
+    codes = [columns[column.source] for column in encoding.category_columns]
     numbers = jnp.stack(raw, 1) if raw else jnp.zeros((arrays[0].size, 0))
-    return shape, _encoded(encoding, numbers, jnp.stack(codes, 1) if codes else None)
+    return shape, _encoded(encoding, numbers, codes)
 
 
-def _check_codes(one_hot: OneHot, codes: Any) -> None:
+def _check_codes(column: Category, codes: Any) -> None:
     """Categories that are themselves numbers are easily passed in place of their codes."""
-    count = len(one_hot.categories)
+    count = len(column.categories)
     if not isinstance(codes, jax.core.Tracer) and not np.isin(codes, range(-1, count)).all():
         raise DataError(
-            f"{one_hot.source!r} takes codes from -1 to {count - 1}, as from ffn.arrays."
+            f"{column.source!r} takes codes from -1 to {count - 1}, as from ffn.arrays."
         )
 
 
 def _names_of(encoding: Encoding, shape: tuple[int, ...]) -> tuple[str, ...]:
     """The columns of an array."""
     names = tuple(encoding.columns)
-    if encoding.one_hots:
-        raise DataError(
-            f"{encoding.one_hots[0].source!r} holds categories. Pass ffn.arrays(model, rows)."
-        )
+    for column in encoding.category_columns:
+        raise DataError(f"{column.source!r} holds categories. Pass ffn.arrays(model, rows).")
     if encoding.array_width and not encoding.identity and shape[-1:] == (encoding.array_width,):
         return numbered(encoding.array_width)
     if shape[-1:] != (len(names),):
@@ -174,11 +172,14 @@ def _names_of(encoding: Encoding, shape: tuple[int, ...]) -> tuple[str, ...]:
     return names
 
 
-def _encoded(encoding: Encoding, raw: Array, codes: Array | None) -> Array:
+def _encoded(encoding: Encoding, raw: Array, codes: list[Array]) -> Array:
+    """`codes` are those of the columns of categories."""
+    codes = codes + [column.codes(jnp, raw) for column in encoding.coded]
     if encoding.origin.any():
         raw = raw - encoding.origin[None]
     with jax.default_matmul_precision("highest"):
-        return encoding.expanded(jnp, encoding.scaled(jnp, raw, _ranks), codes)
+        numbers = encoding.scaled(jnp, raw, _ranks)
+        return encoding.expanded(jnp, numbers, jnp.stack(codes, 1) if codes else None)
 
 
 def _ranks(z: Array, knots: np.ndarray) -> Array:
@@ -205,7 +206,7 @@ def member(model: Model, index: int) -> Model:
     if not model.members:
         return model
     own = [row for row, number in enumerate(model.history.get("member", ())) if number == index]
-    names = [name for name in model.history if name != "member" and own]
+    names = [name for name in model.history if name not in ("member", "fold") and own]
     return Model(
         spec=override(model.spec, {"train.ensemble": None}),
         params=jax.device_put(unstack(model.params, index)),

@@ -15,13 +15,13 @@ import numpy as np
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from jaxffn import files
-from jaxffn.data.encoding import Encoding, Number, OneHot, Part
+from jaxffn.data.encoding import Category, CodedNumber, Encoding, Number, Part
 from jaxffn.data.statistics import RANKS
 from jaxffn.data.targets import Targets
 from jaxffn.errors import ModelFileError, SpecError
 from jaxffn.network.params import checked, shapes
 from jaxffn.spec.data import Kind
-from jaxffn.spec.fields import Count, Flag, Node, Positive
+from jaxffn.spec.fields import Count, Flag, Node, Positive, Whole
 from jaxffn.spec.loader import Activations, anchor_files, load_spec, relate_files, settled
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.table import canonical
@@ -137,6 +137,7 @@ def _check_whole(model: Model) -> None:
     if not (
         settled(spec) == spec
         and (spec.inputs, spec.task) == (model.encoding.width, targets.task)
+        and (model.encoding.identity or model.encoding.code_sizes == spec.code_sizes)
         and spec.output.units in (targets.units, len(targets.classes or ()))
         and min(weights) > 0
         and abs(sum(weights) - 1) < 1e-6
@@ -145,10 +146,15 @@ def _check_whole(model: Model) -> None:
         raise ValueError("its parts do not fit each other")
 
 
+_StoredCategory = tuple[str, tuple[Annotated[str, Field(min_length=1)] | None, ...], Flag]
+
+
 class _StoredEncoding(Node):
     columns: tuple[tuple[str, Kind], ...]
     numbers: tuple[tuple[str, Part, Flag], ...]
-    one_hots: tuple[tuple[str, tuple[Annotated[str, Field(min_length=1)] | None, ...], Flag], ...]
+    one_hots: tuple[_StoredCategory, ...]
+    embedded: tuple[_StoredCategory, ...] = ()
+    coded: tuple[tuple[Whole, tuple[StrictInt, ...]], ...] = ()
     soft_clip: Positive | None
     components: Count | None
     identity: Flag
@@ -165,6 +171,8 @@ def _encoding_to_parts(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np
         "columns": [[name, kind] for name, kind in encoding.pinned],
         "numbers": [[n.source, n.part, n.flagged] for n in encoding.numbers],
         "one_hots": [[h.source, list(h.categories), h.has_rare] for h in encoding.one_hots],
+        "embedded": [[c.source, list(c.categories), c.has_rare] for c in encoding.embedded],
+        "coded": [[c.place, list(c.values)] for c in encoding.coded],
         "soft_clip": encoding.soft_clip,
         "components": None if encoding.basis is None else encoding.width,
         "identity": encoding.identity,
@@ -181,6 +189,8 @@ def _encoding_to_parts(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np
         arrays |= {"mean": encoding.mean, "basis": encoding.basis}
     if encoding.knots is not None:
         arrays["knots"] = encoding.knots
+    if encoding.spreads is not None:
+        arrays["spreads"] = encoding.spreads
     return description, arrays
 
 
@@ -193,7 +203,8 @@ def _encoding_from_parts(
         values = np.asarray(arrays[name])
         _require(values.shape == shape and values.dtype == np.float64, f"the shape of {name}")
         _require(np.isfinite(values).all(), f"the values of {name}")
-        _require("scale" not in name or (values > 0).all(), f"the values of {name}")
+        divides = name.endswith(("scale", "spreads"))
+        _require(not divides or (values > 0).all(), f"the values of {name}")
         return values
 
     stored = _StoredEncoding.model_validate(description)
@@ -210,8 +221,11 @@ def _encoding_from_parts(
         array("center", len(numbers)),
         array("scale", len(numbers)),
         targets,
-        tuple(OneHot(*one_hot) for one_hot in stored.one_hots),
+        tuple(Category(*one_hot) for one_hot in stored.one_hots),
         stored.soft_clip,
+        embedded=tuple(Category(*column) for column in stored.embedded),
+        coded=tuple(CodedNumber(*column) for column in stored.coded),
+        spreads=array("spreads", len(numbers)) if "spreads" in arrays else None,
         identity=stored.identity,
         array_width=stored.array_width,
     )
@@ -234,15 +248,17 @@ def _check_inputs(encoding: Encoding) -> None:
     for number in encoding.numbers:
         fitting = ("number", "boolean") if number.part == "value" else ("date",)
         _require(number.part == "feature" or kinds.get(number.source) in fitting, number.name)
-    for one_hot in encoding.one_hots:
-        distinct = len({label and canonical(label) for label in one_hot.categories}) == len(
-            one_hot.categories
-        )
-        _require(distinct and kinds.get(one_hot.source) == "category", one_hot.source)
+    for column in encoding.category_columns:
+        labels = {label and canonical(label) for label in column.categories}
+        is_category = kinds.get(column.source) == "category"
+        _require(is_category and len(labels) == len(column.categories), column.source)
+    for coded in encoding.coded:
+        _require(coded.place < len(encoding.numbers) and (np.diff(coded.array) > 0).all(), "codes")
+    _require(encoding.basis is None or not encoding.code_sizes, "the components")
     _require(len(encoding.columns) <= (encoding.array_width or np.inf), "the width")
     if encoding.identity:
         plain = encoding.numbers == tuple(map(Number, kinds)) and not encoding.soft_clip
-        _require(plain and encoding.basis is None and not encoding.one_hots, "the identity")
+        _require(plain and encoding.basis is None and encoding.width == len(kinds), "the identity")
 
 
 def _check_targets(targets: Targets) -> None:

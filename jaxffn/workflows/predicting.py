@@ -114,7 +114,7 @@ def arrays(model: Model, rows: Rows) -> dict[str, np.ndarray]:
     """Rows as `model(x)` takes them: an array (rows,) for each column.
 
     Numbers keep their own units, booleans are 0 and 1, and dates are days since 1970; NaN is
-    missing. A category is its place among `model.encoding.one_hots`, or -1 for none.
+    missing. A category is its code, from `model.encoding.category_columns`, or -1 for none.
 
     Args:
         rows: As for `predict`.
@@ -122,7 +122,10 @@ def arrays(model: Model, rows: Rows) -> dict[str, np.ndarray]:
     check_model(model)
     encoding, dtype = model.encoding, jax.dtypes.canonicalize_dtype(float)
     table, set_aside = read_inputs(model.spec, encoding, rows), Counter[tuple[str, str]]()
-    found = {h.source: h.codes(table.column(h.source), set_aside) for h in encoding.one_hots}
+    texts = encoding.category_columns
+    found = {
+        column.source: column.codes(table.column(column.source), set_aside) for column in texts
+    }
     note_set_aside(set_aside)
     with np.errstate(over="ignore"):
         found |= {n: table.numbers(n).astype(dtype) for n in encoding.columns if n not in found}
@@ -133,6 +136,8 @@ def arrays(model: Model, rows: Rows) -> dict[str, np.ndarray]:
         rounded = found[number.source].astype(float) - origin
         lost = np.abs(rounded - table.numbers(number.source, origin=origin))
         unit = number.period / (2 * np.pi) if number.is_cycle else encoding.scale[place]
+        if any(column.place == place for column in encoding.coded):
+            unit = 1
         if (lost > 1e-3 * unit).any() and not encoding.identity:
             log.warning(
                 f"In {dtype}, the values of {number.source!r} lose differences that the model "

@@ -1,10 +1,12 @@
 """From a spec and rows to what training needs: a settled spec, an encoding, and encoded rows."""
 
+import math
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import jax
@@ -73,7 +75,7 @@ def settle(
 ) -> tuple[Spec, Encoding]:
     """Fit an encoding unless one is kept, and write what the rows settle into the spec."""
     encoding = kept or fit_encoding(spec, training, fit_targets(spec, training))
-    spec, targets = sized(spec, encoding), encoding.targets
+    spec, targets = sized(spec, encoding, len(training.rows)), encoding.targets
     changes: dict[str, Any] = {}
     if spec.data:
         read = {*encoding.columns, *targets.names, *spec.data.roles}
@@ -93,8 +95,8 @@ def settle(
     return override(spec, changes) if changes else spec, encoding
 
 
-def sized(spec: Spec, encoding: Encoding) -> Spec:
-    """The spec, settled to fit an encoding."""
+def sized(spec: Spec, encoding: Encoding, rows: int) -> Spec:
+    """The spec, settled to fit an encoding and so many training rows."""
     targets, (inputs, *_, units) = encoding.targets, spec.widths
     # A trained model's spec pins its columns. Other rows of them may have other categories or gaps.
     pinned = spec.data and spec.data.other_columns == "ignore" and spec.layers[0].weights is None
@@ -117,14 +119,25 @@ def sized(spec: Spec, encoding: Encoding) -> Spec:
         "inputs": encoding.width,
         "output.units": units or (one_for_each if softmax else targets.units),
     }
-    if spec.embedding and (spec.embedding.numbers is None or spec.data):
+    changes |= auto_units(spec, repeat(int(np.clip(math.isqrt(rows) // 32 * 32, 64, 128))))
+    if spec.embedding and not spec.data and spec.embedding.numbers is None:
+        changes["embedding.numbers"] = encoding.numeric - len(spec.code_sizes)
+    if spec.embedding and spec.data:
         changes["embedding.numbers"] = encoding.numeric
+        if encoding.code_sizes != spec.code_sizes:
+            changes["embedding.categories"] = encoding.code_sizes
     if spec.data:
         changes |= pinning(encoding)
     number = positive(spec, targets)
     if targets.is_two_classes:
         changes["positive_class"] = str(targets.labels[number])
     return settled(override(spec, changes))
+
+
+def auto_units(spec: Spec, widths: Iterable[int]) -> dict[str, int]:
+    """The changes that give these widths to those hidden layers that have `units: auto`."""
+    pairs = enumerate(zip(spec.hidden, widths, strict=False))
+    return {f"hidden.{i}.units": width for i, (layer, width) in pairs if layer.units == "auto"}
 
 
 def pinning(encoding: Encoding) -> dict[str, Any]:
@@ -189,6 +202,8 @@ def prepare(
         rows=_with_class_weights(spec, rows),
         sample_weight=rows.weight,
         categories=encoding.categories,
+        linear=encoding.linear if spec.data else slice(encoding.width - len(spec.code_sizes)),
+        coded_numbers=len(encoding.coded),
         target_scale=targets.scale.astype(rows.weight.dtype),
         positive=positive(spec, targets),
         stream=spool,
@@ -209,7 +224,7 @@ def _encode(
 ) -> Batch:
     """The tables one after another, and then rows of zeros."""
     dtype, units = dtype_of(spec), spec.sizes[-1]
-    width = encoding.width - sum(encoding.categories) + len(encoding.categories)
+    width = sum(array.shape[1] for array in encoding.empty(0, dtype))
     what = f"Holding {room:,} rows of {width:,} columns"
     check_fits(room * width * dtype.itemsize, what, "Set data.stream: true.")
     is_numbered = spec.output_activation.name == "softmax" and spec.task == "classification"
@@ -264,9 +279,8 @@ def build(
             f"The spec {spec.name!r} does not write out all its weights. Train it first, "
             "and use the model that training gives."
         )
-    members, sizes = (None, {}) if params is None else _read_sizes(params)
-    known = {"inputs": spec.inputs, "output.units": spec.output.units}
-    spec = override(spec, {key: size for key, size in sizes.items() if not known[key]})
+    members, sizes = (None, {}) if params is None else _open_sizes(spec, params)
+    spec = override(spec, sizes)
     if rows is None:
         spec, encoding = _without_rows(spec, classes)
     else:
@@ -276,11 +290,15 @@ def build(
     return Model(spec, jax.device_put(params), encoding, member_weights=shares)
 
 
-def _read_sizes(params: Any) -> tuple[int | None, dict[str, int]]:
-    """How many members the params stack, if any, and their sizes."""
+def _open_sizes(spec: Spec, params: Any) -> tuple[int | None, dict[str, int]]:
+    """How many members the params stack, if any, and their sizes that the spec leaves open."""
     try:
-        *members, _, units = np.shape(params["layers"][-1]["weights"])
-        return members[0] if members else None, {"inputs": inputs_of(params), "output.units": units}
+        *members, _, _ = np.shape(params["layers"][-1]["weights"])
+        *hidden, units = (np.shape(layer["weights"])[-1] for layer in params["layers"])
+        sizes = auto_units(spec, hidden)
+        sizes |= {} if spec.inputs else {"inputs": inputs_of(spec, params)}
+        sizes |= {} if spec.output.units else {"output.units": units}
+        return members[0] if members else None, sizes
     except (LookupError, TypeError, ValueError):
         raise SpecError('Params look like {"layers": [{"weights": W, "bias": b}, ...]}.') from None
 
@@ -307,7 +325,7 @@ def _on_rows(spec: Spec, source: Source, classes: Sequence[Label] | None) -> tup
     table = read_table(source, examples_request(spec, source, None))
     training = TrainingRows(table, np.arange(len(table)))
     encoding = fit_encoding(spec, training, given_targets(spec, classes))
-    return sized(spec, encoding), encoding
+    return sized(spec, encoding, len(table)), encoding
 
 
 def _by_hand(spec: Spec) -> dict[str, Any]:

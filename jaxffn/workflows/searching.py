@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import chain, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +22,12 @@ from jaxffn.spec.schema import Range, Search, Spec
 from jaxffn.spec.variations import candidate
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
-from jaxffn.training.driver import Custom, Progress, train
+from jaxffn.training.driver import Custom
 from jaxffn.workflows.dividing import InMemory, with_task
-from jaxffn.workflows.members import assemble, members_of
+from jaxffn.workflows.members import assemble, team_of
 from jaxffn.workflows.model import Model
 from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, sized, with_source
+from jaxffn.workflows.racing import race
 from jaxffn.workflows.scoring import outcome_of, scores
 
 MAX_CANDIDATES = 10_000
@@ -194,25 +195,34 @@ def _fold(
     base: Spec, jobs: Sequence[_Job], fold: splits.Split, devices: int | None
 ) -> Iterator[dict[str, float] | DivergenceError]:
     """Train all the specs together. Those that split and encode alike share their rows."""
-    shared: dict[Any, Problem] = {}
-    problems = []
+    shared: dict[Any, tuple[Problem, int]] = {}
+    teams = []
     for spec, table in jobs:
         parts = ("seed", "validation", "validation_rows", "class_weight", "ensemble")
         outputs = spec.output.units, spec.output.activation, spec.positive_class
-        key = spec.data, spec.dtype, outputs, *(getattr(spec.train, part) for part in parts)
+        lookups = spec.embedding and (spec.embedding.category_units > 0, spec.embedding.bins)
+        key = (
+            spec.data,
+            spec.dtype,
+            outputs,
+            lookups,
+            *(getattr(spec.train, part) for part in parts),
+        )
         if key not in shared:
             validation = own_validation(spec, None)
             division = InMemory(spec, table, fold.train, validation is not None)
             settled = settle(spec, division.training)
-            shared[key] = prepare(ExitStack(), division, *settled, validation)
-        problems.append(replace(shared[key], spec=sized(spec, shared[key].encoding)))
-    teams = [members_of(problem) for problem in problems]
-    runs = [[Progress() for _ in team] for team in teams]
-    for _ in train(list(chain(*teams)), list(chain(*runs)), Custom(), devices):
+            shared[key] = (
+                prepare(ExitStack(), division, *settled, validation),
+                len(division.training.rows),
+            )
+        problem, rows = shared[key]
+        teams.append(team_of(replace(problem, spec=sized(spec, problem.encoding, rows))))
+    for _ in race(teams, Custom(), devices):
         pass
-    for problem, team, own, job in zip(problems, teams, runs, jobs, strict=True):
+    for team, job in zip(teams, jobs, strict=True):
         try:
-            yield _judged(base, assemble(problem, team, own, Custom()), job.table, fold)
+            yield _judged(base, assemble(team, Custom()), job.table, fold)
         except DivergenceError as error:
             yield error
 

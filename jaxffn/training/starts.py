@@ -1,0 +1,125 @@
+"""First params that depend on a member's training rows: a linear model, and which codes count."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxffn.batch import Batch
+from jaxffn.network.heads import Head, head_of
+from jaxffn.network.params import shapes
+from jaxffn.spec.schema import Spec
+
+PENALTIES = np.logspace(-8, 2, 21)  # to try, as shares of the inputs' total variance
+ROUNDS = 40  # of the logistic regression
+
+
+def linear_layers(spec: Spec, x: np.ndarray, inputs: slice, rows: Batch) -> list[dict[str, Any]]:
+    """Layers that compute a ridge or logistic regression on some of the inputs.
+
+    `f(a) - f(-a)` is `a` for relu, silu, gelu and softplus, so two units carry one value through
+    a layer. Where the outputs outnumber a layer's pairs, they share the strongest directions.
+
+    Args:
+        x: The inputs of `rows`, (rows, inputs).
+    """
+    slopes, intercepts = _regression(head_of(spec), x[:, inputs].astype(float), rows)
+    layers = [
+        {name: np.full(like.shape, float(name == "scale")) for name, like in layer.items()}
+        for layer in shapes(spec)["layers"]
+    ]
+    incoming = np.zeros((len(layers[0]["weights"]), len(intercepts)))
+    incoming[inputs] = slopes / (spec.embedding.scale if spec.embedding else 1)
+    if spec.hidden:
+        pairs = min(spec.sizes[1:-1]) // 2
+        directions = np.linalg.svd(slopes, full_matrices=False)[2][:pairs]
+        incoming = incoming @ directions.T
+        for layer in layers[:-1]:
+            layer["weights"][: len(incoming), : 2 * len(directions)] = np.hstack(
+                [incoming, -incoming]
+            )
+            incoming = np.vstack([np.eye(len(directions)), -np.eye(len(directions))])
+        incoming = incoming @ directions
+    layers[-1]["weights"][: len(incoming)] = incoming
+    if spec.output.bias:
+        layers[-1]["bias"] = intercepts
+    return layers
+
+
+def _regression(head: Head, x: np.ndarray, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes (inputs, units) and intercepts (units,), with an L2 penalty that the rows choose.
+
+    Each round is one ridge regression, on the loss's bound by `head.curvature` (Böhning, 1992).
+    """
+    units, share = head.spec.sizes[-1], rows.weight[:, None] / rows.weight.sum(dtype=float)
+    truth, mean = head.truth(rows.y)[:, -units:].astype(float), (share * x).sum(0)
+    variances, axes = _principal_axes(np.sqrt(share) * (x - mean))
+    x = (x - mean) @ axes
+    penalty = _best_penalty(x, variances, truth - (share * truth).sum(0), share)
+    fitted = before = np.zeros_like(truth)
+    for number in range(1 if head.curvature == 1 else ROUNDS):
+        ahead = fitted + number / (number + 3) * (fitted - before)  # Nesterov's momentum
+        aim = share * (ahead + (truth - head.answer(ahead)[:, -units:]) / head.curvature)
+        slopes, intercepts = x.T @ aim / (variances + penalty)[:, None], aim.sum(0)
+        before, fitted = fitted, x @ slopes + intercepts
+    return axes @ slopes, intercepts - mean @ axes @ slopes
+
+
+def _principal_axes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues of `x.T @ x` that are not zero, and their vectors (inputs, values)."""
+    is_wide = x.shape[1] > len(x)
+    values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
+    kept = values > 1e-12 * values.max(initial=0)
+    values, vectors = values[kept], vectors[:, kept]
+    return values, x.T @ vectors / np.sqrt(values) if is_wide else vectors
+
+
+def _best_penalty(x: np.ndarray, variances: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
+    """The one whose leave-one-out squared error is least. `x` and `y` are centred."""
+    products, squares = x.T @ (share * y), np.square(x)
+
+    def error(penalty: float) -> float:
+        inverse = 1 / (variances + penalty)[:, None]
+        leverage = share * (1 + squares @ inverse)
+        misses = (y - x @ (products * inverse)) / np.maximum(1 - leverage, 1e-12)
+        return (share * np.square(misses)).sum()
+
+    return min(PENALTIES * (variances.mean() if len(variances) else 1), key=error)
+
+
+def code_scales(spec: Spec, rows: Batch, columns: int) -> np.ndarray:
+    """The embedding's first scales, with zeros for numbers that turn out to be no codes.
+
+    Their values start at zero too, so neither gets a gradient, and they stay out of the network.
+
+    Args:
+        columns: How many of the last columns of codes are numbers.
+    """
+    assert spec.embedding
+    truth = head_of(spec).truth(rows.y).astype(float)
+    useful = [_are_codes(codes, truth) for codes in rows.codes[:, -columns:].T]
+    scales = np.full(spec.embedding.width(spec.sizes[0]), spec.embedding.scale)
+    scales[-columns * spec.embedding.category_units :] *= np.repeat(
+        useful, spec.embedding.category_units
+    )
+    return scales
+
+
+def _are_codes(codes: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether the target's mean jumps from one value to the next, alike in two halves of the rows.
+
+    For an amount it moves smoothly, and values of its own would only learn the noise.
+    """
+    truth, codes = truth[codes >= 0], codes[codes >= 0]
+    order = np.argsort(codes, kind="stable")
+    cells, size = 2 * codes[order] + np.arange(len(codes)) % 2, 2 * codes.max(initial=0) + 2
+    counts = np.bincount(cells, minlength=size).reshape(-1, 2)
+    sums = np.stack([np.bincount(cells, own, size) for own in truth[order].T], 1)
+    seen = counts.all(1)
+    if seen.sum() < 3:
+        return False
+    means = sums.reshape(len(counts), 2, -1)[seen] / counts[seen, :, None]
+    jumps = means[1:-1] - (means[:-2] + means[2:]) / 2
+    precision = 1 / np.convolve((1 / counts[seen]).sum(1), [0.25, 1, 0.25], "valid")
+    agreement = precision * (jumps[:, 0] * jumps[:, 1]).sum(1)
+    is_clear = agreement.sum() > 3 * np.linalg.norm(agreement)
+    return is_clear and agreement.sum() / precision.sum() > 0.01 * truth.var(0).sum()
