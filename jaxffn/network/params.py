@@ -103,7 +103,7 @@ def init(spec: Spec, key: Array) -> Params:
         p = params["embedding"]
         p["weights"] = _curves(spec.embedding, p["weights"])
         p["scale"] += spec.embedding.scale
-    return merge(params, written(spec))
+    return merge(params, jax.tree.map(jnp.asarray, written(spec)))
 
 
 def _normal(uniform: Array) -> Array:
@@ -147,7 +147,6 @@ def written(spec: Spec) -> Params:
 
 def merge(params: Any, part: Params) -> Params:
     """`params`, with the arrays of `part` in place of their namesakes."""
-    part = jax.tree.map(jnp.asarray, part)
     layers = [old | new for old, new in zip(params["layers"], part["layers"], strict=True)]
     if "embedding" not in part:
         return params | {"layers": layers}

@@ -22,10 +22,11 @@ from jaxffn.network.params import (
     check_fits,
     count,
     dtype_of,
+    merge,
     row_values,
+    shapes,
     stack,
     unstack,
-    written,
 )
 from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import architecture, bind, for_training, hyperparameters, in_use
@@ -106,10 +107,14 @@ def _layout(
 ) -> Run:
     """A feature that one of a family switches on has its state in all of them."""
     spec = bind(shared, dict.fromkeys(paths, 0.5))
-    transformation, given = own or optimizer(spec, 1), written(spec)
+    transformation = own or optimizer(spec, 1)
     return jax.eval_shape(
-        lambda: first_run(spec, transformation, np.uint32(0), given, member.validates)
+        lambda: first_run(spec, transformation, np.uint32(0), None, member.validates)
     )
+
+
+def _blank(like: jax.ShapeDtypeStruct) -> np.ndarray:
+    return np.broadcast_to(np.array(np.nan, like.dtype), like.shape)
 
 
 class _Call(NamedTuple):
@@ -162,7 +167,8 @@ class _Stack:
     def _first_runs(self) -> Run:
         if self.progress[0].runs is None:
             seeds = np.array([member.spec.train.seed for member in self.members], np.uint32)
-            given = stack([member.start for member in self.members])
+            blank = jax.tree.map(_blank, shapes(self.program.architecture))
+            given = stack([merge(blank, member.start) for member in self.members])
             return compiled(self.program).start(self._hyperparameters, seeds, given)
         saved = stack(self._filled([progress.run for progress in self.progress]))
         program = self.program
@@ -287,8 +293,8 @@ def _families(members: Sequence[Member]) -> list[tuple[Spec, tuple[Path, ...], l
 
 def _timetable(member: Member) -> Hashable:
     """Equal for members of one architecture that can advance in step."""
-    train, given = member.spec.train, jax.tree.structure(member.start)
-    return member.dataset, member.plan, member.validates, train.patience, train.snapshots, given
+    train = member.spec.train
+    return member.dataset, member.plan, member.validates, train.patience, train.snapshots
 
 
 def _width(member: Member, members: int, places: list[Mesh]) -> int:

@@ -15,7 +15,7 @@ from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.network.forward import forward
 from jaxffn.network.heads import Outcome, head_of
 from jaxffn.network.metrics import as_cost
-from jaxffn.network.params import Params, dtype_of, init, merge
+from jaxffn.network.params import Params, dtype_of, init
 from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import bind, is_on
 from jaxffn.spec.schema import Spec
@@ -97,10 +97,19 @@ class _Carry(NamedTuple):
 
 
 def first_run(
-    spec: Spec, optimizer: optax.GradientTransformation, seed: Any, given: Params, validates: bool
+    spec: Spec,
+    optimizer: optax.GradientTransformation,
+    seed: Any,
+    given: Params | None,
+    validates: bool,
 ) -> Run:
+    """`given` has NaN for what is to be drawn, so that every kind of start compiles as one."""
     key, dtype = jax.random.key(seed), dtype_of(spec)
-    params = merge(init(spec, key), given)
+    params = init(spec, key)
+    if given is not None:
+        params = jax.tree.map(
+            lambda own, drawn: jnp.where(jnp.isnan(own), drawn, own), given, params
+        )
     return Run(
         state=init_state(spec, optimizer, params, key=key),
         sums=jnp.zeros(2, dtype),
