@@ -1,75 +1,144 @@
-"""Scores the tuned recipes on a folder of tables: python -m benchmarks.accuracy FOLDER [--set ...]
+"""Scores and times the tuned recipes beside boosted trees: python -m benchmarks.accuracy FOLDER...
 
-The folder holds NAME.csv for each table, `index.csv` (name, task, target, train_rows) and
-`peers.csv` (table, peer, error, log_loss, seconds). The first `train_rows` rows train and the rest
-test. The error is the share of wrong labels, or the RMSE over the test target's standard deviation.
-A score is the geometric mean of (error + 0.01) over the tables, divided by CatBoost's.
+A folder holds `index.csv` (name, task, target, train_rows) and a file for each table. The first
+`train_rows` rows train and the rest test. Every learner has its defaults, and is timed from a frame
+to its answers for the test rows. An amount's error is the RMSE over the test target's deviation.
+
+Small tables are NAME.csv. A class's error is the share of wrong labels, and a table's ratio is our
+(error + 0.01) over CatBoost's. Large tables are NAME.parquet. A class's error is 1 - AUC, and a
+table's ratio is our error over the lower of CatBoost's and LightGBM's.
 """
 
 import argparse
 import logging
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
+from sklearn import metrics
 
 import jaxffn as ffn
 from jaxffn.spec.document import parse_setting
 from jaxffn.spec.loader import recipe
 
 
-def ours(task: str, target: str, train: pd.DataFrame, test: pd.DataFrame, changes: dict) -> dict:
-    model = ffn.fit(recipe(task, {"data.target": target, **changes}), train)
-    scores = ffn.evaluate(model, test)
-    if task == "regression":
-        return {"error": scores["rmse"] / test[target].std(ddof=0)}
-    return {"error": 1 - scores["accuracy"], "log_loss": scores["log_loss"]}
+class Problem(NamedTuple):
+    name: str
+    task: str
+    target: str
+    train: pd.DataFrame
+    test: pd.DataFrame
+    is_large: bool
 
 
-def realmlp(task: str, target: str, train: pd.DataFrame, test: pd.DataFrame, _: dict) -> dict:
-    """RealMLP-TD, for its time on the same cores. It needs pytabkit, and takes no gaps."""
-    import pytabkit
+Learner = Callable[[Problem], np.ndarray]
+"""Gives the test rows' amounts, or their probabilities for the classes in sorted order."""
 
-    x = pd.concat([train, test]).drop(columns=target)
-    numbers = list(x.select_dtypes("number"))
-    x = x.fillna(train[numbers].median()).fillna("missing")
-    x = x.astype({name: "category" for name in x if name not in numbers})
-    rows, y, truth = x[len(train) :], train[target].to_numpy(), test[target].to_numpy()
-    if task == "regression":
-        values = pytabkit.RealMLP_TD_Regressor().fit(x[: len(train)], y).predict(rows)
-        return {"error": np.sqrt(np.mean((values - truth) ** 2)) / truth.std()}
-    labels = pytabkit.RealMLP_TD_Classifier().fit(x[: len(train)], y).predict(rows)
-    return {"error": np.mean(labels != truth)}
+
+def problems(folder: Path) -> Iterator[Problem]:
+    for entry in pd.read_csv(folder / "index.csv").itertuples():
+        path = folder / f"{entry.name}.parquet"
+        table = pd.read_parquet(path) if path.exists() else pd.read_csv(path.with_suffix(".csv"))
+        parts = table[: entry.train_rows], table[entry.train_rows :]
+        yield Problem(entry.name, entry.task, entry.target, *parts, is_large=path.exists())
+
+
+def ours(changes: dict, problem: Problem) -> np.ndarray:
+    model = ffn.fit(recipe(problem.task, {"data.target": problem.target, **changes}), problem.train)
+    if model.classes is None:
+        return ffn.predict(model, problem.test)
+    return ffn.predict_proba(model, problem.test)[:, np.argsort(model.classes)]
+
+
+def trees(library: str, problem: Problem) -> np.ndarray:
+    """They get text as categories, and a date as its number, month, day of the year and weekday."""
+    x = pd.concat([problem.train, problem.test]).drop(columns=problem.target)
+    for name in [name for name in x if pd.api.types.infer_dtype(x[name]).startswith("date")]:
+        dates = pd.to_datetime(x[name]).dt
+        x[f"{name}_month"], x[f"{name}_day"] = dates.month, dates.day_of_year
+        x[f"{name}_weekday"], x[name] = dates.day_of_week, dates.as_unit("s").astype("int64")
+    texts = list(x.select_dtypes(exclude=["number", "bool"]))
+    x[texts] = x[texts].fillna("missing").astype("category")
+    kind = "Regressor" if problem.task == "regression" else "Classifier"
+    if library == "catboost":
+        import catboost
+
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        model = getattr(catboost, f"CatBoost{kind}")(cat_features=texts, **quiet)
+    else:
+        import lightgbm
+
+        model = getattr(lightgbm, f"LGBM{kind}")(verbose=-1)
+    rows = len(problem.train)
+    model.fit(x[:rows], problem.train[problem.target])
+    return model.predict(x[rows:]) if kind == "Regressor" else model.predict_proba(x[rows:])
+
+
+def measured(name: str, learner: Learner, problem: Problem) -> dict[str, float]:
+    start = time.perf_counter()
+    answers = learner(problem)
+    found = {f"{name} s": time.perf_counter() - start}
+    truth, classes = problem.test[problem.target], np.unique(problem.train[problem.target])
+    if problem.task == "regression":
+        return found | {name: metrics.root_mean_squared_error(truth, answers) / truth.std(ddof=0)}
+    if problem.is_large:
+        return found | {name: 1 - metrics.roc_auc_score(truth, answers[:, 1])}
+    log_loss = metrics.log_loss(truth, answers, labels=classes)
+    return found | {
+        name: np.mean(classes[answers.argmax(1)] != truth),
+        f"{name} log-loss": log_loss,
+    }
+
+
+def compared(problem: Problem, changes: dict, stored: pd.DataFrame | None) -> dict[str, float]:
+    jax.clear_caches()
+    found = measured("jaxffn", partial(ours, changes), problem)
+    if stored is None and not problem.is_large:
+        found["compiled s"] = measured("again", partial(ours, changes), problem)["again s"]
+    peers = ["catboost", "lightgbm"] if problem.is_large else ["catboost"]
+    for peer in peers:
+        if stored is None:
+            found |= measured(peer, partial(trees, peer), problem)
+        else:
+            found[peer] = stored.error[problem.name, peer]
+    slack = 0 if problem.is_large else 0.01
+    return found | {"ratio": (found["jaxffn"] + slack) / (min(map(found.get, peers)) + slack)}
+
+
+def report(results: pd.DataFrame) -> str:
+    means = np.exp(np.log(results).mean())
+    lines = [results.round(4).to_string(), f"\nGeometric means\n{means.round(3).to_string()}\n"]
+    lines.append(f"error ratio {means.ratio:.3f}, and at worst {results.ratio.max():.3f}")
+    for column in ("jaxffn s", "compiled s"):
+        if column in means and "catboost s" in means:
+            lines.append(
+                f"{column[:-2]}: {means[column] / means['catboost s']:.2f} of CatBoost's time"
+            )
+    return "\n".join(lines)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--realmlp", action="store_true", help="run RealMLP-TD instead")
+    parser.add_argument(
+        "--alone", action="store_true", help="take the trees' errors from the folder's peers.csv"
+    )
     arguments = parser.parse_args()
     logging.getLogger("jaxffn").setLevel(logging.ERROR)
-    name, run = ("realmlp-td, here", realmlp) if arguments.realmlp else ("jaxffn", ours)
-    changes, rows = dict(map(parse_setting, arguments.set)), []
-    for entry in pd.read_csv(arguments.folder / "index.csv").itertuples():
-        table = pd.read_csv(arguments.folder / f"{entry.name}.csv")
-        start = time.perf_counter()
-        parts = table[: entry.train_rows], table[entry.train_rows :]
-        found = run(entry.task, entry.target, *parts, changes)
-        rows.append({"table": entry.name, "peer": name, **found})
-        rows[-1]["seconds"] = time.perf_counter() - start
-        print(*(f"{v:.4f}" if isinstance(v, float) else v for v in rows[-1].values()), flush=True)
-
-    results = pd.concat([pd.DataFrame(rows), pd.read_csv(arguments.folder / "peers.csv")])
-    errors = results.pivot(index="table", columns="peer", values="error").dropna()
-    score = np.exp(np.log(errors + 0.01).mean())
-    summary = results.groupby("peer").agg(
-        log_loss=("log_loss", "mean"),
-        geometric_log_loss=("log_loss", lambda losses: np.exp(np.log(losses).mean())),
-        seconds=("seconds", "sum"),
-    )
-    print(errors.round(4), summary.assign(score=score / score["catboost"]).round(3), sep="\n\n")
+    changes = dict(map(parse_setting, arguments.set))
+    for folder in arguments.folders:
+        stored = pd.read_csv(folder / "peers.csv", index_col=[0, 1]) if arguments.alone else None
+        rows = {problem.name: compared(problem, changes, stored) for problem in problems(folder)}
+        print(
+            folder.name, report(pd.DataFrame(rows).T.sort_index(axis=1)), "", sep="\n", flush=True
+        )
 
 
 if __name__ == "__main__":

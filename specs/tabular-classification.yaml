@@ -11,7 +11,7 @@ hidden:
 output: {init: zeros}
 loss: {name: cross_entropy, label_smoothing: 0.01}
 train:
-  optimizer: {name: muon, learning_rate: 0.06, beta: 0.9, ns_steps: 3, weight_decay: 0.2}
+  optimizer: {name: muon, learning_rate: 0.05, beta: 0.9, ns_steps: 3, weight_decay: 0.15}
   schedule: {name: linear, warmup: 0.05}
   average: 0.95
   batch_size: auto
@@ -22,7 +22,7 @@ train:
   monitor: brier
   ensemble:
     folds: 10
-    budget: 5000
+    budget: 7000
     variants:
       # Learns sharp thresholds quickly.
       - embedding.frequency: 30

@@ -10,7 +10,7 @@ hidden:
   - {units: auto, activation: silu, init: lecun_normal}
 output: {init: zeros}
 train:
-  optimizer: {name: muon, learning_rate: 0.06, beta: 0.9, ns_steps: 3, weight_decay: 0.2}
+  optimizer: {name: muon, learning_rate: 0.05, beta: 0.9, ns_steps: 3, weight_decay: 0.15}
   schedule: {name: linear, warmup: 0.05}
   average: 0.95
   batch_size: auto
@@ -20,7 +20,7 @@ train:
   validate_every: 0.0625
   ensemble:
     folds: 10
-    budget: 5000
+    budget: 7000
     variants:
       # Learns sharp thresholds quickly.
       - embedding.frequency: 30

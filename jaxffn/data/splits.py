@@ -1,5 +1,6 @@
 """Which rows are held out. Every result is a sorted array of row numbers into the table."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from jaxffn.data.roles import groups_of, times_of
 from jaxffn.data.targets import targets_of
 from jaxffn.errors import DataError
-from jaxffn.spec.schema import Spec
+from jaxffn.spec.schema import Ensemble, Spec
 from jaxffn.tables.table import Table
 
 
@@ -25,8 +26,16 @@ def split(
     rows, test = holdout(spec, table, rows, spec.test_share)
     share = validation_share(spec, own_validation)
     if spec.train.ensemble and share and not (spec.data and spec.data.time):
-        return folds(spec, table, rows, spec.train.ensemble.folds), test
+        return _ensemble_folds(spec, spec.train.ensemble, table, rows), test
     return [holdout(spec, table, rows, share, spec.train.validation_rows)], test
+
+
+def _ensemble_folds(spec: Spec, ensemble: Ensemble, table: Table, rows: np.ndarray) -> list[Split]:
+    """Under a budget not every fold is needed, so a few rows or groups get as many as they can."""
+    for count in range(ensemble.folds, 2, -1) if ensemble.budget else ():
+        with suppress(DataError):
+            return folds(spec, table, rows, count)
+    return folds(spec, table, rows, 2 if ensemble.budget else ensemble.folds)
 
 
 def validation_share(spec: Spec, own_validation: bool) -> float:

@@ -73,8 +73,7 @@ def inputs_of(spec: Spec, params: Params) -> int:
     if not (spec.embedding and "embedding" in params):
         return received
     *_, numbers, _, units = np.shape(params["embedding"]["weights"])
-    looked_up = len(spec.embedding.categories) * (spec.embedding.category_units - 1)
-    return received - numbers * units - looked_up
+    return received - numbers * units - spec.embedding.looked_up + len(spec.code_sizes)
 
 
 def init(spec: Spec, key: Array) -> Params:
@@ -171,7 +170,9 @@ def penalty(spec: Spec, params: Params) -> Array | float:
 
     total: Array | float = 0.0
     if spec.embedding and is_on(spec.embedding.scale_l1):
-        total += spec.embedding.scale_l1 * size(params["embedding"]["scale"])
+        # The categories' values start at zero, so their scales would be lost before they had a use.
+        scale, spared = params["embedding"]["scale"], spec.embedding.looked_up
+        total += spec.embedding.scale_l1 * size(scale[: len(scale) - spared])
     if spec.embedding and spec.embedding.categories and is_on(spec.embedding.category_l2):
         total += spec.embedding.category_l2 * jnp.square(params["embedding"]["categories"]).sum()
     for layer, p in zip(spec.layers, params["layers"], strict=True):

@@ -1,6 +1,5 @@
 """The network as nodes and edges: which layers and neurons there is room for, and their joins."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -71,8 +70,8 @@ def _strengths(model: Model, depth: int) -> np.ndarray:
         return outgoing
     outgoing = outgoing * np.abs(np.asarray(model.params["embedding"]["scale"]))
     # An embedding passes the inputs on first, and the values of the codes last.
-    shape = len(stage.categories), stage.category_units
-    of_codes = outgoing[len(outgoing) - math.prod(shape) :].reshape(shape)
+    of_codes = outgoing[len(outgoing) - stage.looked_up :]
+    of_codes = of_codes.reshape(len(stage.categories), stage.category_units)
     return np.append(outgoing[: size - len(of_codes)], np.linalg.norm(of_codes, axis=1))
 
 

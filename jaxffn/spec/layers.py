@@ -194,9 +194,11 @@ class Embedding(Node):
     frequency: NonNegative = Field(
         0.0, description="Adds a cosine to each first function. Their frequencies have this spread."
     )
-    learning_rate_factor: Positive = Field(1.0, description="For those weights.")
+    learning_rate_factor: Positive = Field(
+        1.0, description="For those weights, and for the values of categories."
+    )
     weight_decay: NonNegative = Field(
-        0.0, description="Each step shrinks those weights by this times the learning rate."
+        0.0, description="Each step shrinks the numbers' weights by this times the learning rate."
     )
     category_units: Whole = Field(
         0,
@@ -212,12 +214,18 @@ class Embedding(Node):
     )
     scale: Positive = Field(1.0, description="The first value of each input's learned scale.")
     scale_learning_rate_factor: Positive = Field(1.0, description="For the scales.")
-    scale_l1: NonNegative = Field(0.0, description="Adds `scale_l1 Σ|scale|` to the loss.")
+    scale_l1: NonNegative = Field(
+        0.0, description="Adds `scale_l1 Σ|scale|` to the loss, but not for categories' values."
+    )
+
+    @property
+    def looked_up(self) -> int:
+        """How many values it makes of the codes. They come last."""
+        return len(self.categories) * self.category_units
 
     def width(self, inputs: int) -> int:
         """How many values it makes of so many inputs."""
-        looked_up = len(self.categories) * (self.category_units - 1)
-        return inputs + self._numbers(inputs) * self.units + looked_up
+        return inputs - len(self.categories) + self._numbers(inputs) * self.units + self.looked_up
 
     def _numbers(self, inputs: int) -> int:
         return inputs - len(self.categories) if self.numbers is None else self.numbers

@@ -51,7 +51,8 @@ class Ensemble(Node):
     budget: Count | None = Field(
         None,
         description="Steps for all members together. The variants race on the first folds, and "
-        "those that earn a share go on to as many more as this allows.",
+        "those that earn a share go on to as many more as this allows. A member stops once a "
+        "third of its run has brought no better score.",
     )
 
 

@@ -104,6 +104,16 @@ class Member:
         every = train.validate_every or epoch
         return Plan(batch, epoch, math.ceil(every * total if every < 1 else every), total)
 
+    @property
+    def patience(self) -> int | None:
+        """In rounds. Under a budget, a third of the run without a better score is enough."""
+        train = self.spec.train
+        if not self.validates or train.keep == "last":
+            return None
+        if train.patience or not (train.ensemble and train.ensemble.budget):
+            return train.patience
+        return math.ceil(self.plan.total / self.plan.round / 3)
+
     @cached_property
     def start(self) -> Params:
         """The first params that are not drawn. With a stream, every host must ask together."""

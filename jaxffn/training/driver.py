@@ -185,7 +185,7 @@ class _Stack:
         stops.append((self.step // plan.round + rounds) * plan.round)
         first_due = self.step + 1 if self.progress[0].snapshots or self.step else 0
         stop = min(stops + [step for step in self._snapshot_steps if step >= first_due])
-        patience = self.members[0].spec.train.patience if self.program.validates else None
+        patience = self.members[0].patience
         times = (block.first, self.step, stop, plan.round, plan.total, patience or 2**31 - 1)
         clock, began = Clock(*map(np.int32, times)), time.perf_counter()
         runs, log = compiled(self.program).advance(
@@ -293,8 +293,8 @@ def _families(members: Sequence[Member]) -> list[tuple[Spec, tuple[Path, ...], l
 
 def _timetable(member: Member) -> Hashable:
     """Equal for members of one architecture that can advance in step."""
-    train = member.spec.train
-    return member.dataset, member.plan, member.validates, train.patience, train.snapshots
+    snapshots = member.spec.train.snapshots
+    return member.dataset, member.plan, member.validates, member.patience, snapshots
 
 
 def _width(member: Member, members: int, places: list[Mesh]) -> int:

@@ -120,11 +120,11 @@ def _resting_at_a_minimum() -> optax.GradientTransformation:
 
 
 def _with_factors(stage: Embedding, updates: Any, _: Any) -> Any:
-    factors = {"weights": stage.learning_rate_factor, "scale": stage.scale_learning_rate_factor}
-
     def scaled(params: Params) -> Params:
         own = params["embedding"]
-        return params | {"embedding": own | {name: own[name] * factors[name] for name in factors}}
+        factors = dict.fromkeys(own, stage.learning_rate_factor)
+        factors["scale"] = stage.scale_learning_rate_factor
+        return params | {"embedding": jax.tree.map(jnp.multiply, own, factors)}
 
     return _map_params(scaled, updates)
 

@@ -14,7 +14,6 @@ from jaxffn.network.heads import Head, Outcome, head_of
 from jaxffn.network.metrics import as_cost
 from jaxffn.network.params import Params, init, merge, stack
 from jaxffn.spec.hyperparameters import bind
-from jaxffn.spec.schema import Spec
 from jaxffn.spec.variations import variants
 from jaxffn.training.batches import Dataset, Member
 from jaxffn.training.driver import Custom, Progress
@@ -52,7 +51,7 @@ class Team(NamedTuple):
     @property
     def copies(self) -> int:
         """How many members each variant has."""
-        return _copies(self.problem.spec)
+        return _copies(self.problem)
 
     @property
     def budget(self) -> int:
@@ -63,7 +62,7 @@ class Team(NamedTuple):
 
 def team_of(problem: Problem, starts: Sequence[Params] = ()) -> Team:
     """Member i has the seed `train.seed + i`."""
-    specs = [variant for variant in variants(problem.spec) for _ in range(_copies(problem.spec))]
+    specs = [variant for variant in variants(problem.spec) for _ in range(_copies(problem))]
     members = []
     for i, spec in enumerate(specs):
         seeded = bind(spec, {("train", "seed"): (spec.train.seed + i) % 2**32})
@@ -73,8 +72,11 @@ def team_of(problem: Problem, starts: Sequence[Params] = ()) -> Team:
     return Team(problem, members, [Progress() for _ in members])
 
 
-def _copies(spec: Spec) -> int:
-    return spec.train.ensemble.folds if spec.train.ensemble else spec.train.restarts
+def _copies(problem: Problem) -> int:
+    train = problem.spec.train
+    if len(problem.splits) > 1:
+        return len(problem.splits)
+    return train.ensemble.folds if train.ensemble else train.restarts
 
 
 def history_of(member: Member, records: np.ndarray) -> dict[str, list[float]]:
@@ -186,6 +188,9 @@ def shares_of(problem: Problem, trained: Sequence[Trained]) -> np.ndarray:
             out_of_fold(head, held_out, folds, 1.0 * (variants == v)) for v in range(len(picks))
         ]
         picks = _picks(head, each)
+    elif not all(one.member.spec.train.linear_start for one in trained):
+        # Only held-out rows could show that a linear model is good enough.
+        picks[variants[[one.member.spec.train.linear_start for one in trained]]] = 0
     return (picks / picks.sum() / np.bincount(variants))[variants]
 
 

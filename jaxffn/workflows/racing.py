@@ -9,7 +9,7 @@ from jaxffn.training.devices import from_first_host
 from jaxffn.training.driver import Custom, train
 from jaxffn.workflows.members import Team, shares_of, survivors
 
-LEAST_SHARE = 0.1
+LEAST_SHARE = 0.09
 """What a variant must earn on the first folds to go on."""
 
 
@@ -36,35 +36,33 @@ def race(
 
 
 def share_done(team: Team) -> float:
-    """Of the steps, as far as they are known. It never falls."""
+    """Of the steps that the run may take."""
     pairs = list(zip(team.members, team.runs, strict=True))
-    if team.budget and not all(run.done for run in team.runs):
-        most = np.clip(team.budget, _one_fold(team), _one_fold(team) * team.copies)
-        return min(sum(run.step for run in team.runs) / float(most), 0.99)
-    return sum(1 if run.done else run.step / member.plan.total for member, run in pairs) / len(
-        pairs
-    )
+    planned = sum(member.plan.total for member in team.members)
+    if all(run.done for run in team.runs):
+        return 1.0
+    begun = [(member, run) for member, run in pairs if run.step]
+    spent = sum(member.plan.total if run.done else run.step for member, run in begun)
+    return min(spent / min(planned, max(team.budget or planned, _steps(team).sum())), 0.999)
 
 
-def _one_fold(team: Team) -> int:
-    """The steps that it takes to train every variant once."""
-    return sum(member.plan.total for member in team.members[:: team.copies])
+def _steps(team: Team) -> np.ndarray:
+    """Those planned for one member of each variant."""
+    return np.array([member.plan.total for member in team.members[:: team.copies]])
 
 
 def _heats(team: Team) -> int:
     """The folds that every variant trains on: about half of the budget, and one at least."""
-    return int(np.clip(round(team.budget / 2 / _one_fold(team)), 1, team.copies))
+    return int(np.clip(round(team.budget / 2 / _steps(team).sum()), 1, team.copies))
 
 
 def _final(team: Team, heats: int, custom: Custom) -> list[bool]:
     """For each member, whether the ensemble is to have it. Only the heats have a say."""
     trained, _ = survivors(team, custom)
-    variants = np.array([one.variant for one in trained], int)
-    steps = np.bincount(variants, [one.progress.records[-1, 0] for one in trained])
     if not trained:  # and `assemble` will say why
         return [not run.benched for run in team.runs]
-    shares = np.bincount(variants, shares_of(team.problem, trained))
+    steps, variants = _steps(team), [one.variant for one in trained]
+    shares = np.bincount(variants, shares_of(team.problem, trained), len(steps))
     chosen = shares >= min(LEAST_SHARE, shares.max())
-    folds = heats + max(0, team.budget - steps.sum()) // (steps[chosen].sum() / heats)
-    places = (divmod(i, team.copies) for i in range(len(team.members)))
-    return [variant in np.flatnonzero(chosen) and fold < folds for variant, fold in places]
+    folds = heats + max(0, team.budget - heats * steps.sum()) // steps[chosen].sum()
+    return np.outer(chosen, np.arange(team.copies) < folds).ravel().tolist()
