@@ -10,8 +10,9 @@ hidden:
   - {units: auto, activation: silu, init: lecun_normal}
 output: {init: zeros}
 train:
-  optimizer: {name: muon, learning_rate: 0.05, beta: 0.9, ns_steps: 3, weight_decay: 0.15}
+  optimizer: {name: muon, learning_rate: 0.06, beta: 0.9, ns_steps: 3, weight_decay: 0.35}
   schedule: {name: linear, warmup: 0.05}
+  decay_steps: 400
   average: 0.95
   batch_size: auto
   epochs: 40
@@ -20,7 +21,7 @@ train:
   validate_every: 0.0625
   ensemble:
     folds: 10
-    budget: 7000
+    budget: 6200
     variants:
       # Learns sharp thresholds quickly.
       - embedding.frequency: 30
@@ -28,12 +29,12 @@ train:
         embedding.scale: 4
         embedding.scale_learning_rate_factor: 10
       # Starts smooth and small, and drops inputs that do not help.
-      - embedding.frequency: 10
-        embedding.learning_rate_factor: 0.4
+      - embedding.frequency: 16
+        embedding.learning_rate_factor: 0.3
         embedding.weight_decay: 1
-        embedding.scale: 0.3
-        embedding.scale_learning_rate_factor: 10
-        embedding.scale_l1: 2e-4
+        embedding.scale: 0.7
+        embedding.scale_learning_rate_factor: 4
+        embedding.scale_l1: 1e-4
       # A linear model, left as it starts.
       - train.linear_start: true
         train.optimizer.learning_rate: 0

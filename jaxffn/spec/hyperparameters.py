@@ -18,7 +18,7 @@ _TRAINING_ONLY = ("init", "frozen", "l1", "l2", "dropout")
 
 def for_training(spec: Spec) -> Spec:
     """The part of a spec that a training step and a validation read."""
-    kept = ("optimizer", "schedule", "clip_norm", "average", "monitor")
+    kept = ("optimizer", "schedule", "clip_norm", "decay_steps", "average", "monitor")
     train = Train(validation=0).model_copy(update={key: getattr(spec.train, key) for key in kept})
     return _network(spec, ()).model_copy(update={"train": train})
 

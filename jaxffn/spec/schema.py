@@ -52,7 +52,7 @@ class Ensemble(Node):
         None,
         description="Steps for all members together. The variants race on the first folds, and "
         "those that earn a share go on to as many more as this allows. A member stops once a "
-        "third of its run has brought no better score.",
+        "third of its run has brought no better score; with 1,000 validation rows, a fifth.",
     )
 
 
@@ -62,6 +62,11 @@ class Train(Node):
     optimizer: Optimizer = Field(Adam(), description="A name, or a name with settings.")
     schedule: NamedSchedule = Field(Schedule(), description="A name, or a name with settings.")
     clip_norm: NonNegative = Field(0.0, description="Caps the gradient's global norm; 0 is off.")
+    decay_steps: NonNegative = Field(
+        0.0,
+        description="The length of run that the weight decays are meant for. One that is twice as "
+        "long then gets half of each; 0 is off.",
+    )
     epochs: Count = Field(100, description="Passes over the training rows.")
     steps: Count | None = Field(None, description="The run's exact length, in place of `epochs`.")
     min_steps: Count | None = Field(None, description="Adds epochs on small data.")
@@ -114,8 +119,9 @@ class Train(Node):
     @property
     def depends_on_length(self) -> bool:
         """Whether a longer run would have gone otherwise from its first steps."""
-        has_budget = bool(self.ensemble and self.ensemble.budget)
-        return self.schedule.depends_on_length or has_budget or (self.validate_every or 1) < 1
+        budget = self.ensemble and self.ensemble.budget
+        checks_by_share = (self.validate_every or 1) < 1
+        return any([self.schedule.depends_on_length, self.decay_steps, budget, checks_by_share])
 
 
 class Range(Node):

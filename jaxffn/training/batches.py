@@ -106,13 +106,14 @@ class Member:
 
     @property
     def patience(self) -> int | None:
-        """In rounds. Under a budget, a third of the run without a better score is enough."""
+        """In rounds. Under a budget it is a share of the run, and longer where scores are noisy."""
         train = self.spec.train
         if not self.validates or train.keep == "last":
             return None
         if train.patience or not (train.ensemble and train.ensemble.budget):
             return train.patience
-        return math.ceil(self.plan.total / self.plan.round / 3)
+        share = 1 / 5 if len(self.validation) >= 1000 else 1 / 3
+        return max(round(share * self.plan.total / self.plan.round), 3)
 
     @cached_property
     def start(self) -> Params:

@@ -30,12 +30,16 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
     name = settings.pop("name")
     if "momentum" in settings and not is_on(settings["momentum"]):
         settings["momentum"] = None
+    steps = train.steps if steps is None else steps
+    if steps is None and (train.schedule.depends_on_length or train.decay_steps):
+        what = "train.decay_steps" if train.decay_steps else "This schedule"
+        raise SpecError(f"{what} needs the run's length: pass `steps`, or set train.steps.")
+    spread: Any = 1
+    if is_on(train.decay_steps):  # among candidates that share a compilation, one may have it off
+        spread = jnp.where(train.decay_steps > 0, train.decay_steps / jnp.asarray(steps), 1)
+    if "weight_decay" in settings:
+        settings["weight_decay"] *= spread
     if train.schedule.name != "constant" or is_on(train.schedule.warmup):
-        steps = train.steps if steps is None else steps
-        if steps is None and train.schedule.depends_on_length:
-            raise SpecError(
-                "This schedule needs the run's length: pass `steps`, or set train.steps."
-            )
         peak = settings["learning_rate"]
         settings["learning_rate"] = lambda step: peak * _share(train.schedule, step, steps)
     core = _muon(spec, settings) if name == "muon" else getattr(optax, name)(**settings)
@@ -44,7 +48,9 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
     elif spec.embedding:
         core = optax.chain(core, optax.stateless(partial(_with_factors, spec.embedding)))
         if is_on(spec.embedding.weight_decay):
-            core = optax.chain(core, _decay(spec.embedding, settings["learning_rate"]))
+            core = optax.chain(
+                core, _decay(spec.embedding.weight_decay * spread, settings["learning_rate"])
+            )
     if is_on(train.clip_norm):
         core = optax.chain(_clip(train.clip_norm), core)
     return freezing(spec, core)
@@ -94,7 +100,7 @@ def _muon(spec: Spec, settings: dict[str, Any]) -> optax.GradientTransformation:
     )
 
 
-def _decay(stage: Embedding, rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+def _decay(decay: Any, rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     """Follows an optimizer, whose updates already have their sign and their learning rate."""
 
     def ramps(params: Params) -> Any:
@@ -103,7 +109,7 @@ def _decay(stage: Embedding, rate: optax.ScalarOrSchedule) -> optax.GradientTran
         return marks
 
     def share(step: Any) -> Any:
-        return -stage.weight_decay * (rate(step) if callable(rate) else rate)
+        return -decay * (rate(step) if callable(rate) else rate)
 
     return optax.add_decayed_weights(share, partial(_map_params, ramps))
 
