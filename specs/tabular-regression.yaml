@@ -16,7 +16,7 @@ train:
   average: 0.95
   batch_size: auto
   epochs: 40
-  min_steps: 160
+  min_steps: 450
   max_steps: 1500
   validate_every: 0.0625
   ensemble:

@@ -58,18 +58,26 @@ def activate(activation, x):
     return ACTIVATIONS[name](x, **settings)
 
 
-def embed(p, x):
-    """The inputs, then piecewise-linear functions of the first few, all scaled."""
+def embed(p, x, sizes=()):
+    """The inputs, then piecewise-linear functions of the first few, all scaled.
+
+    The last inputs are codes of `sizes` categories, and give way to their values at the end.
+    """
     edges = np.linspace(-1, 1, p["weights"].shape[1] + 1)
-    parts = [x]
+    plain = x.shape[-1] - len(sizes)
+    parts = [x[..., :plain]]
     for number, weights in enumerate(p["weights"]):
         ramps = [np.interp(x[..., number], ends, [-1, 1]) for ends in itertools.pairwise(edges)]
         parts.append(np.stack(ramps, -1) @ weights)
+    tables = np.split(p["categories"], np.cumsum(np.add(sizes, 1))[:-1]) if sizes else []
+    for column, (other, *known) in enumerate(tables, plain):
+        parts.append([dict(enumerate(known)).get(code, other) for code in x[:, column]])
     return np.concatenate(parts, -1) * p["scale"]
 
 
 def logits(spec, params, x):
-    x = embed(params["embedding"], x) if "embedding" in params else np.asarray(x, float)
+    sizes = spec.get("embedding", {}).get("categories", ())
+    x = embed(params["embedding"], x, sizes) if "embedding" in params else np.asarray(x, float)
     *hidden, last = params["layers"]
     for layer, p in zip(spec.get("hidden", []), hidden, strict=True):
         z = x @ p["weights"] + p.get("bias", 0)
@@ -108,7 +116,10 @@ def loss(spec, params, x, y, weight=None):
     layers = zip([*spec.get("hidden", []), spec["output"]], params["layers"], strict=True)
     total = np.average(row_losses(spec, params, x, y), weights=weight)
     if "embedding" in spec:
-        total += spec["embedding"]["scale_l1"] * abs(params["embedding"]["scale"]).sum()
+        stage, p = spec["embedding"], params["embedding"]
+        spared = len(stage.get("categories", ())) * stage.get("category_units", 0)
+        total += stage["scale_l1"] * abs(p["scale"][: len(p["scale"]) - spared]).sum()
+        total += stage.get("category_l2", 0) * np.sum(p.get("categories", 0) ** 2)
     return total + sum(
         layer.get("l1", 0) * abs(p["weights"]).sum()
         + layer.get("l2", 0) * (p["weights"] ** 2).sum()
@@ -139,7 +150,12 @@ def random_params(spec, seed=0):
     if stage := spec.get("embedding"):
         weights = random.normal(size=[stage[key] for key in ("numbers", "bins", "units")])
         fan_in += stage["numbers"] * stage["units"]
+        sizes = stage.get("categories", ())
+        fan_in += len(sizes) * (stage.get("category_units", 0) - 1)
         params["embedding"] = {"weights": weights, "scale": random.normal(size=fan_in)}
+        if sizes:
+            shape = sum(sizes) + len(sizes), stage["category_units"]
+            params["embedding"]["categories"] = random.normal(size=shape)
     for layer in [*spec.get("hidden", []), spec["output"]]:
         units = layer["units"]
         names = ["bias"] * layer.get("bias", True) + ["scale", "offset"] * ("layer_norm" in layer)

@@ -181,8 +181,10 @@ def test_no_field_of_a_spec_lacks_an_export():
         "scale_l1",
         "learning_rate_factor",
         "scale_learning_rate_factor",
+        *("frequency", "weight_decay", "category_l2"),
     }
-    assert set(fields_of("Embedding")) - for_training == {"numbers", "bins", "units"}
+    sizes = {"numbers", "bins", "units", "categories", "category_units"}
+    assert set(fields_of("Embedding")) - for_training == sizes
     unread = {"$schema", "name", "loss", "positive_class", "train", "search"}
     exported = {"task", "data", "inputs", "hidden", "output", "dtype", "embedding"}
     assert set(SCHEMA["properties"]) - unread == exported
@@ -197,7 +199,7 @@ def test_no_part_of_a_saved_encoding_lacks_an_export(tmp_path):
         arrays = [name.split("/") for name in file.get_tensors()]
     assert set(described) == {
         *("columns", "numbers", "one_hots", "soft_clip", "components", "identity", "array_width"),
-        *("task", "target_names", "classes", "flat"),
+        *("task", "target_names", "classes", "flat", "embedded", "coded"),
     }
     assert {name[1] for name in arrays if name[0] == "encoding"} == {
         *("origin", "center", "scale", "knots", "mean", "basis", "target_center", "target_scale")

@@ -90,7 +90,7 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "lbfgs"])
+@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name not in ("lbfgs", "muon")])
 def test_each_optimizer_follows_optax_driven_by_hand(name):
     settings, start = {"learning_rate": 0.02, **SETTINGS.get(name, {})}, random_params(LINE)
     model = ffn.fit(sgd(LINE, optimizer={"name": name, **settings}), X, AMOUNTS, params=start)

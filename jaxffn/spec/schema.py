@@ -73,8 +73,8 @@ class Train(Node):
     max_steps: Count | None = Field(None, description="Cuts the epochs short on large data.")
     batch_size: Count | Literal["full", "auto"] = Field(
         32,
-        description="Rows a step, over all devices. `auto` is up to 256, 512 from 8,192 training "
-        "rows, and 1,024 from 16,384.",
+        description="Rows a step, over all devices. `auto` is up to 128, 256 from 1,024 training "
+        "rows, 512 from 8,192 and 1,024 from 16,384.",
     )
     linear_start: Flag = Field(
         False, description="Start as the best linear model, written into the layers' weights."

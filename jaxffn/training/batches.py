@@ -21,7 +21,7 @@ from jaxffn.training.starts import code_scales, linear_layers
 
 BLOCK_ROWS = 2**17
 BLOCK_BYTES = 2**23  # of a streamed block's inputs
-LARGEST_AUTO_BATCH = 1024
+AUTO_BATCHES = {0: 128, 1024: 256, 8192: 512, 16_384: 1024}  # from so many training rows
 LINEAR_ROWS = 20_000  # that a linear start is fitted on
 SAMPLE_VALUES = 2**24  # of the rows that any start is fitted on
 STRIPES = 256  # a streamed block mixes this many runs of rows, from all over the data
@@ -150,8 +150,8 @@ class Member:
 
 
 def _auto_batch(rows: int) -> int:
-    """About a sixteenth of the rows, evened out so that an epoch's last batch is no scrap."""
-    most = int(np.clip(2 ** (rows.bit_length() - 5), 256, LARGEST_AUTO_BATCH))
+    """Evened out, so that an epoch's last batch is no scrap."""
+    most = max(size for fewest, size in AUTO_BATCHES.items() if rows >= fewest)
     return round_up(math.ceil(rows / math.ceil(rows / most)), most // 8)
 
 

@@ -25,7 +25,7 @@ from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.request import Share
 from jaxffn.tables.sources import Chunks, Source, Streaming, keep, open_table
 from jaxffn.tables.table import Table
-from jaxffn.training.batches import LARGEST_AUTO_BATCH
+from jaxffn.training.batches import AUTO_BATCHES
 from jaxffn.training.devices import from_each_host
 
 
@@ -64,7 +64,7 @@ def open_examples(
     if train.optimizer.name == "lbfgs":
         wanted = False
     elif train.steps and train.batch_size != "full":
-        batch = LARGEST_AUTO_BATCH if train.batch_size == "auto" else train.batch_size
+        batch = max(AUTO_BATCHES.values()) if train.batch_size == "auto" else train.batch_size
         enough = train.steps * batch + 2 * train.validation_rows
     share = Share(jax.process_index(), jax.process_count())
     streaming = Streaming(wanted, share, from_each_host, enough)
