@@ -38,6 +38,8 @@ FILES = ffn.override(
     SPEC, {"data": {"source": "rows", "target": "y", "stream": True}, "train.steps": 200}
 )
 PATIENT = ffn.override(FILES, {"train.steps": 100_000, "train.patience": 1})
+VARIANTS = [{"train.linear_start": True}, {"train.average": 0.5}]
+RACE = ffn.override(SPEC, {"train.ensemble": {"folds": 3, "budget": 80, "variants": VARIANTS}})
 
 
 def two(*arguments, folders):
@@ -68,6 +70,7 @@ def as_a_host():
         mine = (Y == 2) == host
         fit("unequal", WHOLE, [(X[mine], Y[mine], WEIGHT[mine])])
         fit("empty", WHOLE, iter([(X, Y, WEIGHT)] * host))
+        fit("race", RACE, iter([(X, Y)] * host))
         fit("patience", PATIENT)
         fit("callback", SPEC, X, Y, callback=lambda record: host == 1 and record["epoch"] == 2)
         fit("other rows", SPEC, X + host, Y)
@@ -123,6 +126,11 @@ def test_hosts_agree_on_the_classes_and_on_when_to_stop(results):
     assert classes == ("p", "q", "r")
     assert np.argmin(history["validation_loss"]) == len(history["step"]) - 2
     assert results["callback"][1]["epoch"] == [1, 2]
+
+
+def test_hosts_agree_on_a_linear_start_and_on_who_wins_a_race(results):
+    _, history, _ = results["race"]  # which is the same on both
+    assert {0, 1} <= set(history["fold"])
 
 
 def test_hosts_that_differ_are_refused(results):

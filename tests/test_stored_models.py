@@ -265,6 +265,13 @@ def test_each_kind_of_stored_run_resumes_to_the_unbroken_run(run, steps_left, tm
     check(run_answers(model), f"{name_of(run)}-unbroken")
 
 
+def test_a_run_of_the_earlier_recipe_resumes_under_todays(tmp_path):
+    checkpoint = shutil.copy(FOLDER / "tuned.checkpoint", tmp_path)
+    changes = {f"data.{key}": TUNED["data"][key] for key in ("target", "exclude")}
+    today = ffn.override(ffn.load_spec("tabular-classification"), changes)
+    check(run_answers(ffn.fit(today, table("rows.csv"), checkpoint=checkpoint)), "tuned-unbroken")
+
+
 def write_missing():
     def write_answers(found, name):
         (FOLDER / f"{name}.json").write_text(json.dumps(found) + "\n")

@@ -1,5 +1,6 @@
 """Fitting an encoding: which columns become inputs, and how each is scaled or counted."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,6 +41,8 @@ _AXIS_NAME = re.compile(
 _INDEX = "row numbers or names, under no heading"
 MOST_EMBEDDED = 100_000
 """The categories of one column that get learned values. Any rarer ones count as "other"."""
+TEXT_BYTES = 20_000_000
+"""For the texts of all of them, so that they fit in the header of a model's file."""
 
 
 class Counts(Counter[str | None]):
@@ -105,8 +108,8 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         if is_date:
             scalings |= dict.fromkeys(_cycles(training, number, moments), _Scaling())
     stage = spec.embedding if not data.components else None
-    room = MOST_EMBEDDED if stage and stage.category_units else 0
     texts = [name for name in inputs if inputs[name] == "category"]
+    room = TEXT_BYTES // max(len(texts), 1) if stage and stage.category_units else 0
     columns = [_category(data, training, name, measured[name], room) for name in texts]
     encoding = Encoding(
         pinned=tuple(kinds.items()),
@@ -311,20 +314,24 @@ def _cycles(training: TrainingRows, date: Number, moments: Moments) -> Iterator[
 
 
 def _category(data: Data, training: TrainingRows, name: str, counts: Counts, room: int) -> Category:
-    """`room` is for the categories of an embedding, if there is one."""
+    """`room` is the bytes that their texts may take if they can be embedded, and else 0."""
     missing = (None,) if None in counts else ()
     # A category is shown as the table first spelled it.
     labels = reversed(training.table.column(name).labels)
     spellings = {canonical(label): label for label in labels if isinstance(label, str)}
     sizes = {spellings.get(text, text): n for text, n in counts.items() if text is not None}
     frequent = [text for text, size in sizes.items() if size >= data.min_category_count]
-    what = "are embedded" if room else "get an input (`data.max_categories`)"
-    room = max(room, data.max_categories) - len(missing)
-    if len(frequent) > room:
+    frequent.sort(key=lambda text: (-sizes[text], text))
+    most, what = data.max_categories, "get an input (`data.max_categories`)"
+    if room:
+        stored = np.cumsum([len(json.dumps(json.dumps(text))) for text in frequent])
+        fitting = int(np.count_nonzero(stored < room)) + len(missing)
+        most, what = max(most, min(fitting, MOST_EMBEDDED)), "are embedded"
+    kept = frequent[: most - len(missing)]
+    if len(kept) < len(frequent):
         log.warning(
-            "%s", f"{name!r} has {len(sizes):,} categories; the {room:,} most frequent {what}."
+            "%s", f"{name!r} has {len(sizes):,} categories; the {len(kept):,} most frequent {what}."
         )
-    kept = sorted(frequent, key=lambda text: (-sizes[text], text))[:room]
     kept.sort(key=lambda text: (by_value(text), text))
     return Category(name, (*kept, *missing), has_rare=len(kept) < len(sizes))
 

@@ -56,10 +56,14 @@ def _regression(head: Head, x: np.ndarray, rows: Batch) -> tuple[np.ndarray, np.
     x = (x - mean) @ axes
     penalty = _best_penalty(x, variances, truth - (share * truth).sum(0), share)
     fitted = before = np.zeros_like(truth)
+    sizes: list[Any] = []
     for number in range(1 if head.curvature == 1 else ROUNDS):
         ahead = fitted + number / (number + 3) * (fitted - before)  # Nesterov's momentum
         aim = share * (ahead + (truth - head.answer(ahead)[:, -units:]) / head.curvature)
-        slopes, intercepts = x.T @ aim / (variances + penalty)[:, None], aim.sum(0)
+        # The penalty was chosen for the first round's slopes. Larger ones call for less.
+        eased = penalty * sizes[0] / sizes[-1] if sizes else penalty
+        slopes, intercepts = x.T @ aim / (variances + eased)[:, None], aim.sum(0)
+        sizes.append(np.linalg.norm(slopes) + 1e-300)
         before, fitted = fitted, x @ slopes + intercepts
     return axes @ slopes, intercepts - mean @ axes @ slopes
 

@@ -280,6 +280,8 @@ def build(
             "and use the model that training gives."
         )
     members, sizes = (None, {}) if params is None else _open_sizes(spec, params)
+    if rows is not None and spec.data and spec.embedding:  # the rows settle which inputs are codes
+        sizes.pop("inputs", None)
     spec = override(spec, sizes)
     if rows is None:
         spec, encoding = _without_rows(spec, classes)
