@@ -2,7 +2,7 @@
 # The tuned recipe for predicting classes from a table.
 name: tabular-classification
 task: classification
-data: {scale: rank, trends: true, min_category_count: 3, max_categories: 20}
+data: {scale: rank, trends: true, min_category_count: 3}
 embedding: {bins: 32, units: 4, std: 0, category_units: 8, category_l2: 1e-4}
 hidden:
   - {units: auto, activation: silu, init: lecun_normal}

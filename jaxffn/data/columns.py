@@ -39,6 +39,8 @@ _AXIS_NAME = re.compile(
     r"(?i)[xtn]|(.*[\W_])?(age|time|step|hour|day|week|month|year|size)s?([\W_](no|nr|num|number))?"
 )
 _INDEX = "row numbers or names, under no heading"
+MOST_ONE_HOT = 20
+"""The categories of a column that is not embedded, though it could be."""
 MOST_EMBEDDED = 100_000
 """The categories of one column that get learned values. Any rarer ones count as "other"."""
 TEXT_BYTES = 20_000_000
@@ -110,6 +112,7 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
     stage = spec.embedding if not data.components else None
     texts = [name for name in inputs if inputs[name] == "category"]
     room = TEXT_BYTES // max(len(texts), 1) if stage and stage.category_units else 0
+    widest = min(data.max_categories, MOST_ONE_HOT) if room else data.max_categories
     columns = [_category(data, training, name, measured[name], room) for name in texts]
     encoding = Encoding(
         pinned=tuple(kinds.items()),
@@ -118,8 +121,8 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         center=np.array([one.center for one in scalings.values()]),
         scale=np.array([one.scale for one in scalings.values()]),
         targets=targets,
-        one_hots=tuple(one for one in columns if len(one.categories) <= data.max_categories),
-        embedded=tuple(one for one in columns if len(one.categories) > data.max_categories),
+        one_hots=tuple(one for one in columns if len(one.categories) <= widest),
+        embedded=tuple(one for one in columns if len(one.categories) > widest),
         coded=tuple(_coded(data, training, scalings, stage.bins)) if stage and room else (),
         soft_clip=data.soft_clip,
         array_width=_array_width(table, kinds),

@@ -88,12 +88,13 @@ def init(spec: Spec, key: Array) -> Params:
     check_fits(count(spec) * 8, f"A network of {count(spec):,} parameters", "Use fewer units.")
     params = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes(spec))
     parts = [*params["layers"], params["embedding"]] if spec.embedding else params["layers"]
+    drawn = [(part, name) for part in parts for name in ("weights", "categories") if name in part]
     dtype = dtype_of(spec)
     # One draw for the whole network compiles several times sooner than one for each layer.
-    ends = np.cumsum([part["weights"].size for part in parts])
+    ends = np.cumsum([part[name].size for part, name in drawn])
     noise = jax.random.uniform(key, (ends[-1],), dtype, minval=-1 + np.finfo(dtype).eps)
-    for part, uniform in zip(parts, jnp.split(noise, ends[:-1]), strict=True):
-        part["weights"] = uniform.reshape(part["weights"].shape)
+    for (part, name), uniform in zip(drawn, jnp.split(noise, ends[:-1]), strict=True):
+        part[name] = uniform.reshape(part[name].shape)
     for layer, p in zip(spec.layers, params["layers"], strict=True):
         p["weights"] = _weights(layer.init, p["weights"])
         if "scale" in p:
@@ -102,6 +103,8 @@ def init(spec: Spec, key: Array) -> Params:
         p = params["embedding"]
         p["weights"] = _curves(spec.embedding, p["weights"])
         p["scale"] += spec.embedding.scale
+        if spec.embedding.categories:  # at zero, a table of nothing else would have no gradient
+            p["categories"] *= 0.02
     return merge(params, jax.tree.map(jnp.asarray, written(spec)))
 
 
@@ -152,6 +155,11 @@ def merge(params: Any, part: Params) -> Params:
     return {"layers": layers, "embedding": params.get("embedding", {}) | part["embedding"]}
 
 
+def filled(given: Params, drawn: Params) -> Params:
+    """`given`, with the drawn value wherever it has NaN."""
+    return jax.tree.map(lambda own, other: jnp.where(jnp.isnan(own), other, own), given, drawn)
+
+
 def stack(members: Sequence[Any]) -> Any:
     """Trees of one shape as one, with a leading axis."""
     return jax.tree.map(lambda *leaves: np.stack(leaves), *members)
@@ -170,7 +178,7 @@ def penalty(spec: Spec, params: Params) -> Array | float:
 
     total: Array | float = 0.0
     if spec.embedding and is_on(spec.embedding.scale_l1):
-        # The categories' values start at zero, so their scales would be lost before they had a use.
+        # The categories' values start small, so their scales would be lost before they had a use.
         scale, spared = params["embedding"]["scale"], spec.embedding.looked_up
         total += spec.embedding.scale_l1 * size(scale[: len(scale) - spared])
     if spec.embedding and spec.embedding.categories and is_on(spec.embedding.category_l2):

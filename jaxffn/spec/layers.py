@@ -202,7 +202,7 @@ class Embedding(Node):
     )
     category_units: Whole = Field(
         0,
-        description="Learned values for each category of a column that has more than "
+        description="Learned values for each category of a column that has more than 20, or than "
         "`data.max_categories`, and for whole numbers that are codes. 0 is off.",
     )
     categories: tuple[Count, ...] = Field(

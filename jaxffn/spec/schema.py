@@ -77,7 +77,9 @@ class Train(Node):
         "rows, 512 from 8,192 and 1,024 from 16,384.",
     )
     linear_start: Flag = Field(
-        False, description="Start as the best linear model, written into the layers' weights."
+        False,
+        description="Start as the best linear model, written into the layers' weights. That is "
+        "exact for plain layers of `relu`, `silu`, `gelu` or `softplus` alone.",
     )
     class_weight: Literal["balanced"] | Map[NonNegative] | None = Field(
         None, description="A weight for each class, or `balanced` to give each the same total."

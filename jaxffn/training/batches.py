@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -13,11 +13,11 @@ from jax.sharding import Mesh
 
 from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.errors import SpecError
-from jaxffn.network.params import Params, count_in_use, dtype_of, written
+from jaxffn.network.params import Params, count_in_use, dtype_of, merge, shapes, written
 from jaxffn.spec.schema import Spec
 from jaxffn.training.devices import aligned_zeros, bucket, from_each_host, place, portable, round_up
 from jaxffn.training.loop import Validation
-from jaxffn.training.starts import code_scales, linear_layers
+from jaxffn.training.starts import linear_layers, unused_codes
 
 BLOCK_ROWS = 2**17
 BLOCK_BYTES = 2**23  # of a streamed block's inputs
@@ -117,23 +117,25 @@ class Member:
 
     @cached_property
     def start(self) -> Params:
-        """The first params that are not drawn. With a stream, every host must ask together."""
+        """The first params, with NaN for those to be drawn. Hosts that stream must ask together."""
         if self.given:
             return self.given
         spec, dataset = self.spec, self.dataset
-        start: Any = written(spec)
+        start = jax.tree.map(lambda like: np.broadcast_to(np.nan, like.shape), shapes(spec))
         if spec.train.linear_start:
             rows = self._sample(min(LINEAR_ROWS, SAMPLE_VALUES // spec.sizes[0] + 2))
-            x = dense(np, rows.numbers, rows.codes, dataset.categories)
-            layers = zip(linear_layers(spec, x, dataset.linear, rows), start["layers"], strict=True)
-            start = {"layers": [linear | by_hand for linear, by_hand in layers]}
+            start["layers"] = linear_layers(spec, dataset.linear, rows)
         elif dataset.coded_numbers:
             rows = self._sample(SAMPLE_VALUES // spec.sizes[0] // 4 + 2)
-            start["embedding"] = {"scale": code_scales(spec, rows, dataset.coded_numbers)}
-        return jax.tree.map(lambda array: array.astype(dtype_of(spec)), start)
+            start["embedding"] |= unused_codes(spec, dataset.linear, rows, dataset.coded_numbers)
+        return jax.tree.map(lambda a: a.astype(dtype_of(spec)), merge(start, written(spec)))
 
     def _sample(self, most: int) -> Batch:
-        """Training rows from all over the data."""
+        """Training rows from all over the data. Their numbers are all of the network's inputs."""
+        rows = self._some_rows(most)
+        return rows._replace(numbers=dense(np, rows.numbers, rows.codes, self.dataset.categories))
+
+    def _some_rows(self, most: int) -> Batch:
         stream, random = self.dataset.stream, np.random.default_rng(self.spec.train.seed)
         if not stream:
             return self.dataset.rows.take(random.permutation(self.train)[:most])

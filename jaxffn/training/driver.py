@@ -22,9 +22,7 @@ from jaxffn.network.params import (
     check_fits,
     count,
     dtype_of,
-    merge,
     row_values,
-    shapes,
     stack,
     unstack,
 )
@@ -113,10 +111,6 @@ def _layout(
     )
 
 
-def _blank(like: jax.ShapeDtypeStruct) -> np.ndarray:
-    return np.broadcast_to(np.array(np.nan, like.dtype), like.shape)
-
-
 class _Call(NamedTuple):
     """What one call to the device achieved."""
 
@@ -167,8 +161,7 @@ class _Stack:
     def _first_runs(self) -> Run:
         if self.progress[0].runs is None:
             seeds = np.array([member.spec.train.seed for member in self.members], np.uint32)
-            blank = jax.tree.map(_blank, shapes(self.program.architecture))
-            given = stack([merge(blank, member.start) for member in self.members])
+            given = stack([member.start for member in self.members])
             return compiled(self.program).start(self._hyperparameters, seeds, given)
         saved = stack(self._filled([progress.run for progress in self.progress]))
         program = self.program

@@ -15,7 +15,7 @@ from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.network.forward import forward
 from jaxffn.network.heads import Outcome, head_of
 from jaxffn.network.metrics import as_cost
-from jaxffn.network.params import Params, dtype_of, init
+from jaxffn.network.params import Params, dtype_of, filled, init
 from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import bind, is_on
 from jaxffn.spec.schema import Spec
@@ -105,11 +105,7 @@ def first_run(
 ) -> Run:
     """`given` has NaN for what is to be drawn, so that every kind of start compiles as one."""
     key, dtype = jax.random.key(seed), dtype_of(spec)
-    params = init(spec, key)
-    if given is not None:
-        params = jax.tree.map(
-            lambda own, drawn: jnp.where(jnp.isnan(own), drawn, own), given, params
-        )
+    params = init(spec, key) if given is None else filled(given, init(spec, key))
     return Run(
         state=init_state(spec, optimizer, params, key=key),
         sums=jnp.zeros(2, dtype),

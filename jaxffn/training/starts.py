@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxffn.batch import Batch
-from jaxffn.network.heads import Head, head_of
+from jaxffn.network.heads import Head, Regression, head_of
 from jaxffn.network.params import shapes
 from jaxffn.spec.schema import Spec
 
@@ -13,16 +13,13 @@ PENALTIES = np.logspace(-8, 2, 21)  # to try, as shares of the inputs' total var
 ROUNDS = 40  # of the logistic regression
 
 
-def linear_layers(spec: Spec, x: np.ndarray, inputs: slice, rows: Batch) -> list[dict[str, Any]]:
+def linear_layers(spec: Spec, inputs: slice, rows: Batch) -> list[dict[str, Any]]:
     """Layers that compute a ridge or logistic regression on some of the inputs.
 
     `f(a) - f(-a)` is `a` for relu, silu, gelu and softplus, so two units carry one value through
     a layer. Where the outputs outnumber a layer's pairs, they share the strongest directions.
-
-    Args:
-        x: The inputs of `rows`, (rows, inputs).
     """
-    slopes, intercepts = _regression(head_of(spec), x[:, inputs].astype(float), rows)
+    slopes, intercepts = _regression(head_of(spec), rows.numbers[:, inputs].astype(float), rows)
     layers = [
         {name: np.full(like.shape, float(name == "scale")) for name, like in layer.items()}
         for layer in shapes(spec)["layers"]
@@ -50,7 +47,8 @@ def _regression(head: Head, x: np.ndarray, rows: Batch) -> tuple[np.ndarray, np.
 
     Each round is one ridge regression, on the loss's bound by `head.curvature` (Böhning, 1992).
     """
-    units, share = head.spec.sizes[-1], rows.weight[:, None] / rows.weight.sum(dtype=float)
+    units = rows.y.shape[1] if rows.y.ndim == 2 else head.spec.sizes[-1]
+    share = rows.weight[:, None] / rows.weight.sum(dtype=float)
     truth, mean = head.truth(rows.y)[:, -units:].astype(float), (share * x).sum(0)
     variances, axes = _principal_axes(np.sqrt(share) * (x - mean))
     x = (x - mean) @ axes
@@ -90,22 +88,26 @@ def _best_penalty(x: np.ndarray, variances: np.ndarray, y: np.ndarray, share: np
     return min(PENALTIES * (variances.mean() if len(variances) else 1), key=error)
 
 
-def code_scales(spec: Spec, rows: Batch, columns: int) -> np.ndarray:
-    """The embedding's first scales, with zeros for numbers that turn out to be no codes.
+def unused_codes(spec: Spec, inputs: slice, rows: Batch, columns: int) -> dict[str, np.ndarray]:
+    """Embedding params that are zero for numbers that prove to be no codes, and otherwise NaN.
 
-    Their values start at zero too, so neither gets a gradient, and they stay out of the network.
+    With both its values and their scales at zero, a column gets no gradient, and stays out.
 
     Args:
+        inputs: Those whose linear effect is taken out of the target first.
         columns: How many of the last columns of codes are numbers.
     """
-    assert spec.embedding
-    truth = head_of(spec).truth(rows.y).astype(float)
-    useful = [_are_codes(codes, truth) for codes in rows.codes[:, -columns:].T]
-    scales = np.full(spec.embedding.width(spec.sizes[0]), spec.embedding.scale)
-    scales[-columns * spec.embedding.category_units :] *= np.repeat(
-        useful, spec.embedding.category_units
-    )
-    return scales
+    head, stage, x = head_of(spec), spec.embedding, rows.numbers[:, inputs].astype(float)
+    assert stage
+    truth = head.truth(rows.y).astype(float)
+    slopes, intercepts = _regression(Regression(spec), x, rows._replace(y=truth))
+    misses = truth - x @ slopes - intercepts
+    marks = [np.nan if _are_codes(codes, misses) else 0 for codes in rows.codes[:, -columns:].T]
+    found = {name: np.full(shape, np.nan) for name, shape in stage.shapes(spec.sizes[0]).items()}
+    lengths = np.add(stage.categories[-columns:], 1)
+    found["scale"][-columns * stage.category_units :] = np.repeat(marks, stage.category_units)
+    found["categories"][-lengths.sum() :] = np.repeat(marks, lengths)[:, None]
+    return found
 
 
 def _are_codes(codes: np.ndarray, truth: np.ndarray) -> bool:
@@ -125,5 +127,7 @@ def _are_codes(codes: np.ndarray, truth: np.ndarray) -> bool:
     jumps = means[1:-1] - (means[:-2] + means[2:]) / 2
     precision = 1 / np.convolve((1 / counts[seen]).sum(1), [0.25, 1, 0.25], "valid")
     agreement = precision * (jumps[:, 0] * jumps[:, 1]).sum(1)
-    is_clear = agreement.sum() > 3 * np.linalg.norm(agreement)
+    # The halves differ by noise alone. This is the standard error that such noise would give.
+    error = 0.4 * np.linalg.norm(precision * np.square(jumps[:, 0] - jumps[:, 1]).sum(1))
+    is_clear = agreement.sum() > 2 * error
     return is_clear and agreement.sum() / precision.sum() > 0.01 * truth.var(0).sum()

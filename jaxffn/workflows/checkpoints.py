@@ -181,8 +181,6 @@ class SavedRun:
                 return spec
             changes = {key: old[key] for key in ("embedding", "hidden", "output", "loss")}
             changes["train"] = old["train"] | {"validation": spec.train.validation}
-            for key in ("min_category_count", "max_categories"):
-                changes[f"data.{key}"] = old["data"][key]
         log.info("The run in %s goes on with the recipe that it began with.", self._name)
         return override(spec, changes | {"data.trends": False})
 

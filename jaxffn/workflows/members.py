@@ -12,7 +12,7 @@ import numpy as np
 from jaxffn.errors import DivergenceError, log
 from jaxffn.network.heads import Head, Outcome, head_of
 from jaxffn.network.metrics import as_cost
-from jaxffn.network.params import Params, init, merge, stack
+from jaxffn.network.params import Params, filled, init, stack
 from jaxffn.spec.hyperparameters import bind
 from jaxffn.spec.variations import variants
 from jaxffn.training.batches import Dataset, Member
@@ -237,9 +237,8 @@ def _failure(
     bad[-1] |= not np.isfinite(largest)
     # Only a large loss or weight is worth two more passes over the rows.
     if max(losses[-1], 100 * largest) > BLOWN_UP and not custom.loss:
-        first = merge(
-            jax.jit(init)(member.spec, jax.random.key(member.spec.train.seed)), member.start
-        )
+        drawn = jax.jit(init)(member.spec, jax.random.key(member.spec.train.seed))
+        first = filled(member.start, drawn)
         ceiling = BLOWN_UP * max(1, _loss(problem, member, first))
         bad |= losses > ceiling
         bad[-1] |= not _loss(problem, member, params) <= ceiling  # after the last step
