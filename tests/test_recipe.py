@@ -163,6 +163,20 @@ def test_a_losing_variant_is_dropped_and_the_winner_gets_the_budget():
     assert shares == sorted(shares) and shares[-1] == 1
 
 
+def test_a_variant_that_diverges_in_the_heats_is_reported(caplog):
+    changes = {"train.optimizer": "sgd", "train.ensemble.variants": [{RATE: 1e6}, LINEAR]}
+    assert ffn.fit(ffn.override(racing(), changes), X, Y).members == 8
+    assert "Left out 1 variant(s). Training diverged" in caplog.text
+
+
+def test_a_large_ensemble_answers_each_row_of_a_long_table_as_it_does_alone():
+    spec = ffn.load_spec(NETWORK | {"hidden": [{"units": 256}] * 2})
+    each = [ffn.init(spec, jax.random.key(seed)) for seed in range(2)]
+    model = ffn.build(spec, jax.tree.map(lambda *leaves: np.stack(leaves), *each))
+    x = RANDOM.normal(size=(600, 4))
+    assert_allclose(ffn.predict(model, x), jax.jit(model.__call__)(x), atol=1e-5)
+
+
 @pytest.mark.parametrize("member", [8, 3], ids=["in the heats", "after them"])
 def test_a_race_resumes_to_the_same_bits(member, tmp_path):
     path, whole = tmp_path / "checkpoint", ffn.fit(racing(), X, Y)

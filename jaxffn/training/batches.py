@@ -115,6 +115,13 @@ class Member:
         share = 1 / 5 if len(self.validation) >= 1000 else 1 / 3
         return max(round(share * self.plan.total / self.plan.round), 3)
 
+    @property
+    def draws_all(self) -> bool:
+        """Whether `start` can be left out. An ensemble's members keep it, to compile as one."""
+        train, is_written = self.spec.train, any(layer.is_written for layer in self.spec.layers)
+        from_rows = train.linear_start or self.dataset.coded_numbers
+        return not (self.given or is_written or from_rows or train.ensemble)
+
     @cached_property
     def start(self) -> Params:
         """The first params, with NaN for those to be drawn. Hosts that stream must ask together."""
@@ -140,9 +147,9 @@ class Member:
         if not stream:
             return self.dataset.rows.take(random.permutation(self.train)[:most])
         own, wanted = stream.counts[jax.process_index()], most // len(stream.counts) + 1
-        parts = from_each_host(
-            stream.read(*_ranges(own, 1 + own // 2**16, 0, 0, min(own, wanted))) if own else None
-        )
+        stripe = 1 + own // 2**16
+        rows = stream.read(*_ranges(own, stripe, 0, 0, min(own, wanted))) if own else None
+        parts = from_each_host(rows)
         return Batch(*map(np.concatenate, zip(*filter(None, parts), strict=True)))
 
     @cached_property

@@ -161,7 +161,8 @@ class _Stack:
     def _first_runs(self) -> Run:
         if self.progress[0].runs is None:
             seeds = np.array([member.spec.train.seed for member in self.members], np.uint32)
-            given = stack([member.start for member in self.members])
+            draws_all = all(member.draws_all for member in self.members)
+            given = None if draws_all else stack([member.start for member in self.members])
             return compiled(self.program).start(self._hyperparameters, seeds, given)
         saved = stack(self._filled([progress.run for progress in self.progress]))
         program = self.program

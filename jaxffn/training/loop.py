@@ -118,7 +118,7 @@ def first_run(
     )
 
 
-def start(program: Program, hyperparameters: Array, seed: Array, given: Params) -> Run:
+def start(program: Program, hyperparameters: Array, seed: Array, given: Params | None) -> Run:
     spec, transformation = program.bound(hyperparameters, jnp.int32(1))
     return first_run(spec, transformation, seed, given, program.validates)
 

@@ -51,6 +51,7 @@ class Predictor:
         room = CACHED_VALUES if on_cpu else 256 * CACHED_VALUES
         rows = max(room // max(32, sum(filter(None, categories)), *row_values(spec)), 64)
         self._chunk = 2 ** (rows.bit_length() - 1)
+        self._is_ensemble = shares is not None
         self._calls: dict[tuple[Result, Any, bool], tuple[Callable[..., Array], list[Array]]] = {}
         alone = on_cpu and jax.process_count() == 1
         self._devices = [kernels.blocking_cpu()] if alone else local_devices(None)
@@ -63,30 +64,34 @@ class Predictor:
         if self._is_float64:
             dtype_of(self._network)  # 64-bit mode may have been left since
         present = self._devices if devices is None else local_devices(devices)
-        if len(x) < self._chunk:
-            return self._run(x, codes, result, present[0], is_short=True)
+        if len(x) <= self._chunk:
+            return self._run(x, codes, result, present[0])
         # Several chunks to a call, so that calling costs little beside the work.
         size = self._chunk * (32 if self._chunk * self._flops < WORTH_A_THREAD / 32 else 8)
-        is_worth_compiling = len(x) >= 4 * size and self._chunk * self._flops < WORTH_A_THREAD
-        whole = len(x) // size * size if is_worth_compiling else 0
+        whole = len(x) // size * size
+        # An ensemble's chunk is work enough, and each further size would take long to compile.
+        one_size = self._is_ensemble and self._chunk * self._flops > WORTH_A_THREAD / 2
+        whole = 0 if one_size else whole
         cuts = [*range(0, whole, size), *range(whole, len(x), self._chunk), len(x)]
         parts = [slice(start, stop) for start, stop in pairwise(cuts)]
+        repeated = len(parts) * self._chunk - len(x) if one_size else 0
+        parts[-1] = slice(parts[-1].start - repeated, len(x))
 
         def run(number: int, rows: slice) -> np.ndarray:
             own = None if codes is None else codes[rows]
-            return self._run(x[rows], own, result, present[number % len(present)], is_short=False)
+            return self._run(x[rows], own, result, present[number % len(present)])
 
         workers = devices or (cores() if present[0].platform == "cpu" else len(present))
         is_large = devices or len(x) * self._flops > WORTH_A_THREAD
         each: Any = _threads().map if workers > 1 and is_large else map
-        return np.concatenate(list(each(portable(run), range(len(parts)), parts)))
+        *results, last = each(portable(run), range(len(parts)), parts)
+        return np.concatenate([*results, last[repeated:]])
 
-    def _run(
-        self, x: np.ndarray, codes: Any, result: Result, device: Any, is_short: bool
-    ) -> np.ndarray:
+    def _run(self, x: np.ndarray, codes: Any, result: Result, device: Any) -> np.ndarray:
         if codes is not None:
             x = dense(np, x, codes, self._categories)
         rows = len(x)
+        is_short = rows < self._chunk
         key = result, device, is_short
         if key not in self._calls:
             leaves, tree = jax.tree.flatten(jax.device_put(self._arguments, device))
@@ -94,8 +99,8 @@ class Predictor:
             call = _compiled(self._network, self._paths, tree, result, self._chunk, how)
             self._calls[key] = call, leaves
         call, leaves = self._calls[key]
-        if rows < self._chunk and not (is_short and rows == 1):
-            size = 8 if is_short else self._chunk
+        if is_short and rows != 1:
+            size = 8
             while size < rows:
                 size *= 8
             x = np.concatenate([x, np.zeros((min(size, self._chunk) - rows, x.shape[1]), x.dtype)])

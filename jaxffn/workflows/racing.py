@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 
+from jaxffn.errors import log
 from jaxffn.training.devices import from_first_host
 from jaxffn.training.driver import Custom, train
 from jaxffn.workflows.members import Team, shares_of, survivors
@@ -27,9 +28,8 @@ def race(
     if not racing:
         return
     for team, heats in racing:
-        for run, goes_on in zip(
-            team.runs, from_first_host(_final(team, heats, custom)), strict=True
-        ):
+        final = from_first_host(_final(team, heats, custom))
+        for run, goes_on in zip(team.runs, final, strict=True):
             run.benched, run.done = not goes_on, run.done or not goes_on
     yield
     yield from train(members, runs, custom, devices, one_round)
@@ -37,11 +37,10 @@ def race(
 
 def share_done(team: Team) -> float:
     """Of the steps that the run may take."""
-    pairs = list(zip(team.members, team.runs, strict=True))
-    planned = sum(member.plan.total for member in team.members)
     if all(run.done for run in team.runs):
         return 1.0
-    begun = [(member, run) for member, run in pairs if run.step]
+    planned = sum(member.plan.total for member in team.members)
+    begun = [(member, run) for member, run in zip(team.members, team.runs, strict=True) if run.step]
     spent = sum(member.plan.total if run.done else run.step for member, run in begun)
     return min(spent / min(planned, max(team.budget or planned, _steps(team).sum())), 0.999)
 
@@ -58,10 +57,12 @@ def _heats(team: Team) -> int:
 
 def _final(team: Team, heats: int, custom: Custom) -> list[bool]:
     """For each member, whether the ensemble is to have it. Only the heats have a say."""
-    trained, _ = survivors(team, custom)
+    trained, failures = survivors(team, custom)
     if not trained:  # and `assemble` will say why
         return [not run.benched for run in team.runs]
     steps, variants = _steps(team), [one.variant for one in trained]
+    if len(set(variants)) < len(steps):
+        log.warning("Left out %d variant(s). %s", len(steps) - len(set(variants)), failures[0])
     shares = np.bincount(variants, shares_of(team.problem, trained), len(steps))
     chosen = shares >= min(LEAST_SHARE, shares.max())
     folds = heats + max(0, team.budget - heats * steps.sum()) // steps[chosen].sum()
