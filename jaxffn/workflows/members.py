@@ -22,7 +22,6 @@ from jaxffn.workflows.model import Model, Snapshots
 from jaxffn.workflows.preparing import Problem
 from jaxffn.workflows.scoring import outcome_of, scores
 
-PICKS = 20
 BLOWN_UP = 1e4
 """A loss that ends this many times higher than it began has diverged, though it is finite."""
 
@@ -187,19 +186,21 @@ def shares_of(problem: Problem, trained: Sequence[Trained]) -> np.ndarray:
         each = [
             out_of_fold(head, held_out, folds, 1.0 * (variants == v)) for v in range(len(picks))
         ]
-        picks = _picks(head, each)
+        ensemble = problem.spec.train.ensemble
+        # A race leaves fewer rows to judge by, so it gets coarser shares.
+        picks = _picks(head, each, 20 if ensemble and ensemble.budget else 40)
     elif not all(one.member.spec.train.linear_start for one in trained):
         # Only held-out rows could show that a linear model is good enough.
         picks[variants[[one.member.spec.train.linear_start for one in trained]]] = 0
     return (picks / picks.sum() / np.bincount(variants))[variants]
 
 
-def _picks(head: Head, each: Sequence[Outcome]) -> np.ndarray:
+def _picks(head: Head, each: Sequence[Outcome], rounds: int) -> np.ndarray:
     """How often each is the best one to add to a mean of answers (Caruana et al., 2004)."""
     _, y, weight = each[0]
     answers = [head.answer(one.estimate) for one in each]
     picks, total = np.zeros(len(each)), np.zeros_like(answers[0])
-    for count in range(1, PICKS + 1):
+    for count in range(1, rounds + 1):
         best = np.argmin([head.miss((total + answer) / count, y, weight) for answer in answers])
         picks[best] += 1
         total += answers[best]
