@@ -50,13 +50,14 @@ def test_muon_orthogonalises_the_hidden_weights_and_gives_the_rest_to_adam():
     assert_close(updates, expected, 1e-4)
 
 
-def test_weight_decays_scale_with_the_runs_length():
+@pytest.mark.parametrize(("steps", "share"), [(400, 0.25), (5, 1)])
+def test_weight_decays_scale_with_the_runs_length(steps, share):
     raw = NETWORK | {"embedding": {"numbers": 2, "bins": 3, "units": 2, "weight_decay": 3}}
     optimizer = {"name": "adamw", "learning_rate": 0.1, "weight_decay": 0.5}
     spec, params = spec_with(raw, optimizer=optimizer, decay_steps=100), random_params(raw)
-    updates = first_update(spec, params, jax.tree.map(np.zeros_like, params), 400)
-    expected = jax.tree.map(lambda p: -0.1 * 0.5 / 4 * p, params)
-    expected["embedding"]["weights"] = -0.1 * 3.5 / 4 * params["embedding"]["weights"]
+    updates = first_update(spec, params, jax.tree.map(np.zeros_like, params), steps)
+    expected = jax.tree.map(lambda p: -0.1 * 0.5 * share * p, params)
+    expected["embedding"]["weights"] = -0.1 * 3.5 * share * params["embedding"]["weights"]
     assert_close(updates, expected)
     with pytest.raises(ffn.SpecError, match="decay_steps needs the run's length"):
         ffn.optimizer(spec)

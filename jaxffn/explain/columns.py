@@ -290,9 +290,9 @@ def _values_and_gradients() -> Callable[..., tuple[Array, Array]]:
         ends: Array | None,
     ) -> tuple[Array, Array]:
         def total(x: Array) -> tuple[Array, Array]:
-            own, own_params, x = (
-                (spec, params, x) if ends is None else _between(spec, params, x, ends)
-            )
+            own, own_params = spec, params
+            if ends is not None:
+                own, own_params, x = _between(spec, params, x, ends)
             values = (estimates(own, own_params, shares, x) * weights[None]).sum(1)
             return values.sum(), values
 

@@ -65,7 +65,7 @@ class Train(Node):
     decay_steps: NonNegative = Field(
         0.0,
         description="The length of run that the weight decays are meant for. One that is twice as "
-        "long then gets half of each; 0 is off.",
+        "long gets half of each, and a shorter one no more; 0 is off.",
     )
     epochs: Count = Field(100, description="Passes over the training rows.")
     steps: Count | None = Field(None, description="The run's exact length, in place of `epochs`.")

@@ -36,7 +36,8 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
         raise SpecError(f"{what} needs the run's length: pass `steps`, or set train.steps.")
     spread: Any = 1
     if is_on(train.decay_steps):  # among candidates that share a compilation, one may have it off
-        spread = jnp.where(train.decay_steps > 0, train.decay_steps / jnp.asarray(steps), 1)
+        longer = jnp.maximum(jnp.asarray(steps), train.decay_steps)
+        spread = jnp.where(train.decay_steps > 0, train.decay_steps / longer, 1)
     if "weight_decay" in settings:
         settings["weight_decay"] *= spread
     if train.schedule.name != "constant" or is_on(train.schedule.warmup):
@@ -48,9 +49,8 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
     elif spec.embedding:
         core = optax.chain(core, optax.stateless(partial(_with_factors, spec.embedding)))
         if is_on(spec.embedding.weight_decay):
-            core = optax.chain(
-                core, _decay(spec.embedding.weight_decay * spread, settings["learning_rate"])
-            )
+            decay = _decay(spec.embedding.weight_decay * spread, settings["learning_rate"])
+            core = optax.chain(core, decay)
     if is_on(train.clip_norm):
         core = optax.chain(_clip(train.clip_norm), core)
     return freezing(spec, core)

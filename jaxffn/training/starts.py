@@ -9,7 +9,7 @@ from jaxffn.network.heads import Head, Regression, head_of
 from jaxffn.network.params import shapes
 from jaxffn.spec.schema import Spec
 
-PENALTIES = np.logspace(-8, 2, 21)  # to try, as shares of the inputs' total variance
+PENALTIES = np.logspace(-8, 2, 21)  # to try, as multiples of the inputs' mean variance
 ROUNDS = 40  # of the logistic regression
 
 
@@ -31,9 +31,8 @@ def linear_layers(spec: Spec, inputs: slice, rows: Batch) -> list[dict[str, Any]
         directions = np.linalg.svd(slopes, full_matrices=False)[2][:pairs]
         incoming = incoming @ directions.T
         for layer in layers[:-1]:
-            layer["weights"][: len(incoming), : 2 * len(directions)] = np.hstack(
-                [incoming, -incoming]
-            )
+            both_signs = np.hstack([incoming, -incoming])
+            layer["weights"][: len(incoming), : 2 * len(directions)] = both_signs
             incoming = np.vstack([np.eye(len(directions)), -np.eye(len(directions))])
         incoming = incoming @ directions
     layers[-1]["weights"][: len(incoming)] = incoming
