@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_export import assert_exports
 
 import jaxffn as ffn
+from jaxffn.plots.surfaces import plane_of
 
 STAGE = {"bins": 8, "units": 2, "category_units": 3}
 SPEC = {
@@ -148,6 +149,13 @@ def test_the_default_baseline_has_no_category(model):
 
 def test_the_report_draws_a_model_with_codes(model):
     assert "shop" in ffn.report(model, X[:200], Y[:200])
+
+
+def test_a_model_of_embedded_columns_alone_has_a_report_but_no_plane():
+    model = fitted(SPEC, X[["shop"]], Y)
+    assert "shop" in ffn.report(model, X[["shop"]][:200], Y[:200])
+    with pytest.raises(ffn.DataError, match="no axes to draw on"):
+        plane_of(model, None)
 
 
 @pytest.mark.parametrize("stream", [False, True])

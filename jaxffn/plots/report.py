@@ -144,6 +144,8 @@ def _outputs(model: Model) -> range:
 def _maps(model: Model, sample: Sample | None, rows: bool) -> Iterator[str]:
     if not is_flat(model) and (sample is None or len(sample.table) < 2):
         return  # principal components need rows
+    if model.encoding.width == len(model.encoding.code_sizes):
+        return  # codes make no axes
     plane, outputs = plane_of(model, sample, dots=rows), _outputs(model)
     axes = " and ".join(plane.names)
     has_maps = is_flat(model) or bool(model.spec.hidden)

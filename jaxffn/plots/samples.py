@@ -165,6 +165,8 @@ def _validation_rows(model: Model, table: Table) -> Sample | None:
     if "member" not in model.history:
         return None
     outcomes, folds = [], _folds(model)
+    if folds.max() >= len(splits):  # these are fewer rows or groups than it was trained on
+        return None
     for i, fold in enumerate(folds.tolist()):
         outcome = outcome_of(member(model, i), table.take(splits[fold].held_out))
         outcomes.append(outcome._replace(estimate=outcome.estimate.astype(float)))

@@ -179,6 +179,11 @@ def _typical(encoding: Encoding, name: str, table: Table | None) -> Column:
 def _component_plane(encoding: Encoding, table: Table | None) -> Plane:
     """The plane that lies closest to the encoded rows."""
     width = encoding.width - len(encoding.code_sizes)
+    if not width:
+        raise DataError(
+            "Every input is an embedded category, so there are no axes to draw on. "
+            "ffn.importance shows what the model uses."
+        )
     count, x = min(2, width), encoding.inputs(table)[:, :width] if table else None
     if encoding.basis is not None:
         mean, basis = np.zeros(width), np.eye(width, count)
