@@ -282,9 +282,8 @@ class Encoding:
 
     @property
     def _code_sources(self) -> list[str]:
-        return [c.source for c in self.embedded] + [
-            self.numbers[c.place].source for c in self.coded
-        ]
+        numbers = [self.numbers[column.place] for column in self.coded]
+        return [column.source for column in self.embedded] + [one.source for one in numbers]
 
     @cached_property
     def categories(self) -> Categories:

@@ -148,11 +148,9 @@ def written(spec: Spec) -> Params:
 
 
 def merge(params: Any, part: Params) -> Params:
-    """`params`, with the arrays of `part` in place of their namesakes."""
+    """`params`, with the arrays of the layers of `part` in place of their namesakes."""
     layers = [old | new for old, new in zip(params["layers"], part["layers"], strict=True)]
-    if "embedding" not in part:
-        return params | {"layers": layers}
-    return {"layers": layers, "embedding": params.get("embedding", {}) | part["embedding"]}
+    return params | {"layers": layers}
 
 
 def filled(given: Params, drawn: Params) -> Params:

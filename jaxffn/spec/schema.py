@@ -119,11 +119,17 @@ class Train(Node):
     )
 
     @property
+    def budget(self) -> int:
+        """The ensemble's, or 0 for none."""
+        return (self.ensemble and self.ensemble.budget) or 0
+
+    @property
     def depends_on_length(self) -> bool:
         """Whether a longer run would have gone otherwise from its first steps."""
-        budget = self.ensemble and self.ensemble.budget
         checks_by_share = (self.validate_every or 1) < 1
-        return any([self.schedule.depends_on_length, self.decay_steps, budget, checks_by_share])
+        return any(
+            [self.schedule.depends_on_length, self.decay_steps, self.budget, checks_by_share]
+        )
 
 
 class Range(Node):

@@ -110,7 +110,7 @@ class Member:
         train = self.spec.train
         if not self.validates or train.keep == "last":
             return None
-        if train.patience or not (train.ensemble and train.ensemble.budget):
+        if train.patience or not train.budget:
             return train.patience
         share = 1 / 5 if len(self.validation) >= 1000 else 1 / 3
         return max(round(share * self.plan.total / self.plan.round), 3)

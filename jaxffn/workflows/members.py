@@ -54,9 +54,7 @@ class Team(NamedTuple):
 
     @property
     def budget(self) -> int:
-        """0 for none."""
-        ensemble = self.problem.spec.train.ensemble
-        return (ensemble and ensemble.budget) or 0
+        return self.problem.spec.train.budget
 
 
 def team_of(problem: Problem, starts: Sequence[Params] = ()) -> Team:
@@ -125,7 +123,7 @@ def _model(problem: Problem, kept: list[Trained], shares: np.ndarray) -> Model:
     history: dict[str, list[float]] = {}
     for number, one in enumerate(kept):
         own = history_of(one.member, one.progress.records)
-        if ensemble and ensemble.budget:
+        if problem.spec.train.budget:
             own = {"fold": [one.fold] * len(own["step"]), **own}
         if ensemble:
             own = {"member": [number] * len(own["step"]), **own}
@@ -186,9 +184,8 @@ def shares_of(problem: Problem, trained: Sequence[Trained]) -> np.ndarray:
         each = [
             out_of_fold(head, held_out, folds, 1.0 * (variants == v)) for v in range(len(picks))
         ]
-        ensemble = problem.spec.train.ensemble
         # A race leaves fewer rows to judge by, so it gets coarser shares.
-        picks = _picks(head, each, 20 if ensemble and ensemble.budget else 40)
+        picks = _picks(head, each, 20 if problem.spec.train.budget else 40)
     elif not all(one.member.spec.train.linear_start for one in trained):
         # Only held-out rows could show that a linear model is good enough.
         picks[variants[[one.member.spec.train.linear_start for one in trained]]] = 0

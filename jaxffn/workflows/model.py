@@ -163,8 +163,9 @@ def _check_codes(column: Category, codes: Any) -> None:
 def _names_of(encoding: Encoding, shape: tuple[int, ...]) -> tuple[str, ...]:
     """The columns of an array."""
     names = tuple(encoding.columns)
-    for column in encoding.category_columns:
-        raise DataError(f"{column.source!r} holds categories. Pass ffn.arrays(model, rows).")
+    if encoding.category_columns:
+        name = encoding.category_columns[0].source
+        raise DataError(f"{name!r} holds categories. Pass ffn.arrays(model, rows).")
     if encoding.array_width and not encoding.identity and shape[-1:] == (encoding.array_width,):
         return numbered(encoding.array_width)
     if shape[-1:] != (len(names),):
