@@ -7,10 +7,16 @@ to its answers for the test rows. An amount's error is the RMSE over the test ta
 Small tables are NAME.csv. A class's error is the share of wrong labels, and a table's ratio is our
 (error + 0.01) over CatBoost's. Large tables are NAME.parquet. A class's error is 1 - AUC, and a
 table's ratio is our error over the lower of CatBoost's and LightGBM's.
+
+`lean` is how far the test's score (log-loss or RMSE) lies from the one that training recorded, in
+that one's standard errors; above 0, training was too hopeful. `coverage` and `width` are of the 90%
+intervals. The width is over that of conformal intervals of one width around CatBoost, calibrated on
+its errors in five folds.
 """
 
 import argparse
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,6 +27,7 @@ import jax
 import numpy as np
 import pandas as pd
 from sklearn import metrics
+from sklearn.model_selection import KFold
 
 import jaxffn as ffn
 from jaxffn.spec.document import parse_setting
@@ -48,8 +55,9 @@ def problems(folder: Path) -> Iterator[Problem]:
         yield Problem(entry.name, entry.task, entry.target, *parts, is_large=path.exists())
 
 
-def ours(changes: dict, problem: Problem) -> np.ndarray:
+def ours(changes: dict, models: list[ffn.Model], problem: Problem) -> np.ndarray:
     model = ffn.fit(recipe(problem.task, {"data.target": problem.target, **changes}), problem.train)
+    models.append(model)
     if model.classes is None:
         return ffn.predict(model, problem.test)
     return ffn.predict_proba(model, problem.test)[:, np.argsort(model.classes)]
@@ -95,25 +103,50 @@ def measured(name: str, learner: Learner, problem: Problem) -> dict[str, float]:
     }
 
 
+def honesty(model: ffn.Model, problem: Problem, beside_catboost: bool) -> dict[str, float]:
+    test, name = ffn.evaluate(model, problem.test), "log_loss" if model.classes else "rmse"
+    recorded, error = (model.scores[k][name] for k in ("validation", "validation_standard_error"))
+    found = {"lean": (test[name] - recorded) / error, "lean %": 100 * (test[name] / recorded - 1)}
+    if not model.classes:
+        found["coverage"] = test["coverage"]
+        if beside_catboost:
+            found["width"] = test["interval_width"] / catboost_width(problem)
+    return found
+
+
+def catboost_width(problem: Problem) -> float:
+    errors = []
+    for train, held in KFold(5, shuffle=True, random_state=0).split(problem.train):
+        fold = problem._replace(train=problem.train.iloc[train], test=problem.train.iloc[held])
+        errors += list(abs(trees("catboost", fold) - fold.test[problem.target]))
+    return 2 * sorted(errors)[math.ceil(0.9 * (len(errors) + 1)) - 1]
+
+
 def compared(problem: Problem, changes: dict, stored: pd.DataFrame | None) -> dict[str, float]:
     jax.clear_caches()
-    found = measured("jaxffn", partial(ours, changes), problem)
+    models: list[ffn.Model] = []
+    found = measured("jaxffn", partial(ours, changes, models), problem)
     if stored is None and not problem.is_large:
-        found["compiled s"] = measured("again", partial(ours, changes), problem)["again s"]
+        found["compiled s"] = measured("again", partial(ours, changes, models), problem)["again s"]
     peers = ["catboost", "lightgbm"] if problem.is_large else ["catboost"]
     for peer in peers:
         if stored is None:
             found |= measured(peer, partial(trees, peer), problem)
         else:
             found[peer] = stored.error[problem.name, peer]
+    found |= honesty(models[0], problem, beside_catboost=stored is None and not problem.is_large)
     slack = 0 if problem.is_large else 0.01
     return found | {"ratio": (found["jaxffn"] + slack) / (min(map(found.get, peers)) + slack)}
 
 
 def report(results: pd.DataFrame) -> str:
-    means = np.exp(np.log(results).mean())
+    means = np.exp(np.log(results.drop(columns=["lean", "lean %"])).mean())
     lines = [results.round(4).to_string(), f"\nGeometric means\n{means.round(3).to_string()}\n"]
     lines.append(f"error ratio {means.ratio:.3f}, and at worst {results.ratio.max():.3f}")
+    for column in ("lean", "lean %"):
+        values = results[column]
+        lines.append(f"mean {column}: {values.mean():+.2f} ± {values.sem():.2f}")
+    lines.append(f"mean coverage: {results.coverage.mean():.3f}")
     for column in ("jaxffn s", "compiled s"):
         if column in means and "catboost s" in means:
             lines.append(

@@ -23,13 +23,14 @@ _HOMES = {
     "workflows.preparing": ("build", "resolve"),
     "workflows.fitting": ("fit",),
     "workflows.checkpoints": ("Checkpoint",),
-    "workflows.predicting": ("arrays", "encode", "predict", "predict_proba"),
+    "workflows.predicting": ("arrays", "encode", "predict", "predict_interval", "predict_proba"),
     "workflows.scoring": ("evaluate",),
     "workflows.searching": ("cross_validate", "search"),
     "workflows.model_files": ("load", "save", "save_history"),
     "explain.neurons": ("Neuron", "findings", "neurons"),
     "explain.pruning": ("prune",),
-    "explain.columns": ("attribute", "importance"),
+    "explain.attribution": ("attribute",),
+    "explain.importance": ("importance",),
     "plots.report": ("report",),
     "export.onnx": ("to_onnx",),
     "export.stablehlo": ("to_stablehlo",),
@@ -43,7 +44,8 @@ if TYPE_CHECKING:
         ModelFileError as ModelFileError,
         SpecError as SpecError,
     )
-    from jaxffn.explain.columns import attribute as attribute, importance as importance
+    from jaxffn.explain.attribution import attribute as attribute
+    from jaxffn.explain.importance import importance as importance
     from jaxffn.explain.neurons import Neuron as Neuron, findings as findings, neurons as neurons
     from jaxffn.explain.pruning import prune as prune
     from jaxffn.export.onnx import to_onnx as to_onnx
@@ -84,6 +86,7 @@ if TYPE_CHECKING:
         arrays as arrays,
         encode as encode,
         predict as predict,
+        predict_interval as predict_interval,
         predict_proba as predict_proba,
     )
     from jaxffn.workflows.preparing import build as build, resolve as resolve

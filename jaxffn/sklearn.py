@@ -12,7 +12,7 @@ from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.table import canonical, numbered
 from jaxffn.workflows.fitting import fit
 from jaxffn.workflows.model import Model
-from jaxffn.workflows.predicting import predict, predict_proba
+from jaxffn.workflows.predicting import predict, predict_interval, predict_proba
 from jaxffn.workflows.preparing import build
 
 require("sklearn", "sklearn")
@@ -158,10 +158,17 @@ class FFNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return predict_proba(self.model_, rows).take(self._order, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
-        probabilities = self.predict_proba(X)
-        if self.model_.spec.task == "multilabel":
-            return (probabilities > 0.5).astype(np.int64)
-        return self.classes_[probabilities.argmax(axis=1)]
+        rows = self._rows(X, reset=False)
+        model = self.model_
+        if model.spec.task == "multilabel":
+            return predict(model, rows)
+        if model.threshold is None:
+            return self.classes_[
+                predict_proba(model, rows).take(self._order, axis=1).argmax(axis=1)
+            ]
+        is_positive = predict_proba(model, rows)[:, model.terms.positive] >= model.threshold
+        place = int(np.argmax(self._order == model.terms.positive))
+        return self.classes_[np.where(is_positive, place, 1 - place)]
 
 
 class FFNRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -180,6 +187,11 @@ class FFNRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> np.ndarray:
         rows = self._rows(X, reset=False)
         return predict(self.model_, rows)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The low and the high ends, as from `ffn.predict_interval`."""
+        rows = self._rows(X, reset=False)
+        return predict_interval(self.model_, rows, coverage)
 
 
 def _array(X: Any, estimator: _Estimator) -> np.ndarray:
@@ -225,8 +237,6 @@ def from_sklearn(mlp: Any) -> Model:
     validation.check_is_fitted(mlp, "model_" if isinstance(mlp, _Estimator) else "coefs_")
     if isinstance(mlp, _Estimator):
         return mlp.model_
-    if mlp.out_activation_ == "exp":
-        raise SpecError("loss='poisson' gives the output an `exp` activation, which specs lack.")
     classes = getattr(mlp, "classes_", None)
     task = "regression" if classes is None else "classification"
     if mlp.out_activation_ == "logistic" and mlp.n_outputs_ > 1:
@@ -237,6 +247,8 @@ def from_sklearn(mlp: Any) -> Model:
         "task": task,
         "hidden": [{"units": len(bias), "activation": activation} for bias in mlp.intercepts_[:-1]],
     }
+    if mlp.out_activation_ == "exp":
+        spec["loss"] = "poisson"
     if hasattr(mlp, "feature_names_in_"):
         spec["data"] = {
             "columns": dict.fromkeys(mlp.feature_names_in_, "number"),

@@ -13,9 +13,9 @@ def listed(names: Iterable[str], most: int) -> str:
     return ", ".join(names)
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str, plural: str = "") -> str:
     """As in `1 row` and `1,200 rows`."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or noun + 's'}"
 
 
 def sentences(*parts: str | None) -> str:

@@ -43,6 +43,7 @@ ACTIVATIONS = {
     "gelu": gelu,
     "silu": lambda x: x * sigmoid(x),
     "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "exp": np.exp,
     "softplus": lambda x, beta=1.0: np.logaddexp(0, beta * x) / beta,
     "sin": lambda x, frequency=1.0: np.sin(frequency * x),
 }

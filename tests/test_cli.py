@@ -55,6 +55,57 @@ def table(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
+def amounts(run):
+    assert run("train spec.yaml --target size --out size.model --out-of-fold held.csv").status == 0
+    return "size.model"
+
+
+def test_predict_adds_intervals_and_reasons(run):
+    found = table(run(f"predict {amounts(run)} rows.csv --interval 0.8 --explain 1").out)
+    assert list(found[0]) == ["prediction", "low", "high", "reason_1", "contribution_1"]
+    model = ffn.load("size.model")
+    low, _ = ffn.predict_interval(model, "rows.csv", 0.8)
+    assert [float(row["low"]) for row in found] == pytest.approx(low)
+    assert {row["reason_1"] for row in found} == {"kind"}
+    why = ffn.attribute(model, "rows.csv").contributions["kind"]
+    assert [float(row["contribution_1"]) for row in found] == pytest.approx(why, rel=1e-5)
+
+
+def test_train_writes_the_held_out_answers(run):
+    amounts(run)
+    answers = [row["prediction"] for row in table(Path("held.csv").read_text())]
+    held = np.flatnonzero(answers)
+    assert (len(answers), len(held)) == (60, 12)
+    expected = ffn.predict(ffn.load("size.model"), "rows.csv")[held]
+    assert [float(answers[row]) for row in held] == pytest.approx(expected, rel=1e-5)
+
+
+def test_strict_refuses_drift_and_writes_nothing(run, model):
+    assert run(f"predict {model} rows.csv --strict").status == 0
+    Path("new.csv").write_text("size,colour\n1500,red\n2,gren\n")
+    status, out, err = run(f"predict {model} new.csv --strict")
+    assert (status, out) == (2, "")
+    assert "'size' is 2 to 1500" in err and "did you mean 'green'" in err
+    assert run(f"predict {model} new.csv --strict --out refused.csv").status == 2
+    assert not Path("refused.csv").exists()
+
+
+def test_predict_takes_another_threshold(run, model):
+    for threshold in (1e-9, 0.999999):
+        for row in table(run(f"predict {model} rows.csv --set threshold={threshold}").out):
+            assert (row["prediction"] == "plum") == (float(row["probability_plum"]) >= threshold)
+
+
+def test_a_rare_class_that_is_never_found_is_not_hidden(run):
+    x = np.random.default_rng(0).normal(size=200)
+    lines = (f"{i},{x[i]},{'good' if i % 20 else 'bad'}" for i in range(200))
+    Path("rows.csv").write_text("\n".join(["id,x,kind", *lines]))
+    out = run("train spec.yaml").out
+    assert re.search(r"\nbad +0.0000 +0.0000\ngood +0.9500 +1.0000\n", out)
+    assert "does not beat the baseline's accuracy" in out
+    assert "found no row of 'bad'" in out
+
+
 def test_penguins(run):
     status, out, err = run("train penguins")
     assert status == 0

@@ -26,7 +26,7 @@ def fit_on_first(count, table, **data):
     """A model that validates on all the rows after the first `count`."""
     table = pa.table(table)
     table = table.append_column("order", [np.arange(len(table))])
-    data |= {"time": "order", "exclude": "order"}
+    data |= {"time": "order", "backtest": False, "exclude": "order"}
     return fitted({"data": data}, table, labels(table), validation=1 - count / len(table))
 
 

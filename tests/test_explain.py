@@ -262,9 +262,45 @@ def test_attributions_are_by_column_and_in_the_targets_units(components):
     assert found.contributions == pytest.approx(expected, rel=1e-3)
 
 
+def test_many_rows_are_attributed_as_each_is_alone(compilations):
+    model, rows = planted(), X[:150]
+    found = ffn.attribute(model, rows)
+    np.testing.assert_allclose(
+        sum(found.contributions.values()), found.logit - found.baseline_logit, atol=1e-5
+    )
+    for i in (0, 77, 149):
+        alone = ffn.attribute(model, rows[i])
+        assert alone.output == found.output[i]
+        for name, value in alone.contributions.items():
+            assert found.contributions[name][i] == pytest.approx(value, abs=1e-4)
+    compilations.clear()
+    ffn.attribute(model, np.tile(rows, (2, 1))[:200])
+    assert not compilations
+
+
+def test_the_default_baseline_is_an_ordinary_row():
+    random = np.random.default_rng(0)
+    debt = np.where(random.random(300) < 0.9, 0, random.lognormal(6, 1, 300))
+    rows = {"debt": debt, "plan": ["a", "b", "b"] * 100}
+    model = fitted({"task": "regression", "data": {"scale": "rank"}}, rows, debt + 0.5)
+    ordinary = ffn.predict(model, {"debt": [0] * 3, "plan": ["a", "b", "b"]}).mean()
+    found = ffn.attribute(model, {"debt": 0, "plan": "a"})
+    assert found.baseline_logit == pytest.approx(ordinary, rel=1e-5)
+    assert found.contributions["debt"] == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize(("loss", "scale"), [("poisson", None), ("gaussian", "log")])
+def test_contributions_are_in_the_targets_units(loss, scale):
+    spec = {"data": {"target_scale": scale}, "hidden": [5], "loss": loss}
+    model = fitted(spec, X[:50], 1000 * np.exp(X[:50, 0] / 3))
+    found = ffn.attribute(model, X[:5])
+    total = found.baseline_logit + sum(found.contributions.values())
+    np.testing.assert_allclose(total, ffn.predict(model, X[:5]), rtol=1e-4)
+
+
 def test_what_cannot_be_attributed_is_refused():
-    with pytest.raises(ffn.DataError, match="one row"):
-        ffn.attribute(planted(), X)
+    with pytest.raises(ffn.DataError, match="no rows"):
+        ffn.attribute(planted(), X[:0])
     with pytest.raises(ffn.SpecError, match="no gradient"):
         ffn.attribute(planted([{"units": 8, "activation": "step"}]), X[0])
 

@@ -124,7 +124,7 @@ def every_activation():
 
 @pytest.mark.parametrize("activation", [*every_activation()], ids=str)
 def test_every_activation(activation):
-    scale = 30 if activation["name"] == "sin" else 1000
+    scale = {"sin": 30, "exp": 2}.get(activation["name"], 1000)
     model = built(hidden=[{"units": 6, "activation": activation}])
     assert_exports(model, X)
     assert_exports(model, X * scale, rtol=1e-4, atol=1e-4)
@@ -185,8 +185,9 @@ def test_no_field_of_a_spec_lacks_an_export():
     }
     sizes = {"numbers", "bins", "units", "categories", "category_units"}
     assert set(fields_of("Embedding")) - for_training == sizes
-    unread = {"$schema", "name", "loss", "positive_class", "train", "search"}
+    unread = {"$schema", "name", "train", "search"}
     exported = {"task", "data", "inputs", "hidden", "output", "dtype", "embedding"}
+    exported |= {"loss", "positive_class", "threshold"}
     assert set(SCHEMA["properties"]) - unread == exported
 
 
@@ -199,11 +200,47 @@ def test_no_part_of_a_saved_encoding_lacks_an_export(tmp_path):
         arrays = [name.split("/") for name in file.get_tensors()]
     assert set(described) == {
         *("columns", "numbers", "one_hots", "soft_clip", "components", "identity", "array_width"),
-        *("task", "target_names", "classes", "flat", "embedded", "coded"),
+        *("task", "target_names", "classes", "flat", "embedded", "coded", "threshold", "rows"),
     }
     assert {name[1] for name in arrays if name[0] == "encoding"} == {
-        *("origin", "center", "scale", "knots", "mean", "basis", "target_center", "target_scale")
+        *("origin", "center", "scale", "knots", "mean", "basis", "target_center", "target_scale"),
+        *("deciles", "missing", "shares", "uncoded"),  # for notices alone
     }
+
+
+@pytest.mark.parametrize("weights", [None, (0.25, 0.75)])
+@pytest.mark.parametrize(
+    ("loss", "scale"),
+    [("poisson", None), ("gaussian", None), ("gaussian", "log"), ("squared", "log")],
+)
+def test_counts_spreads_and_logarithms(loss, scale, weights):
+    spec = {"data": {"target_scale": scale}, "hidden": [5], "loss": loss}
+    model = fitted(spec, X, np.exp(X[:, :2] / 3), member_weights=weights)
+    assert_exports(model, X)
+    function = jax.export.deserialize(bytearray(ffn.to_stablehlo(model)))
+    for answer in (function.call(ffn.encode(model, X)), model(X)):
+        np.testing.assert_allclose(answer, ffn.predict(model, X), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("weights", [None, (0.25, 0.75)])
+def test_outputs_of_the_users_own(weights):
+    output = {"units": 3, "activation": "softplus"}
+    spec = {"task": "regression", "output": output, "loss": "own_loss"}
+    assert_exports(fitted(spec, X, X[:, 0], member_weights=weights), X)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"task": "classification", "output": {"units": 1}},
+        {"task": "classification", "output": {"units": 2}, "positive_class": 0},
+        {"task": "multilabel", "output": {"units": 3}},
+    ],
+)
+def test_thresholds(spec):
+    model = built(threshold=0.3, **spec)
+    assert (ffn.predict(model, X) != ffn.predict(built(**spec), X)).any()
+    assert_exports(model, X)
 
 
 @pytest.mark.parametrize("activation", ["softplus", "step"])

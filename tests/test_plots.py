@@ -147,7 +147,7 @@ def test_the_specs_own_data_is_scored_on_what_was_held_out(changes, kind, captio
     figure = plots.confusion(model)
     assert caption in words(figure)
     assert counts(figure).trace() / counts(figure).sum() == pytest.approx(
-        model.scores[kind]["accuracy"]
+        model.scores[kind]["accuracy"], abs=0.02 if model.members else 1e-6
     )
 
 

@@ -143,8 +143,8 @@ def test_for_classes_it_is_as_good_as_logistic_regression(classes):
 
 def racing(budget=700, **train):
     """A variant that learns, and one that does not."""
-    variants = [{RATE: 0.05}, {RATE: 0, "output.init": "zeros"}]
-    ensemble = {"folds": 8, "budget": budget, "variants": variants}
+    variants = [{RATE: 0.05}, {RATE: 0, "output.bias": [9]}]
+    ensemble = {"folds": 6, "budget": budget, "variants": variants}
     settings = {"validation": 0.2, "steps": 100, "validate_every": 10, "ensemble": ensemble}
     return spec_with(
         NETWORK | {"hidden": [{"units": 16, "activation": "silu"}]}, **settings | train
@@ -157,8 +157,8 @@ def test_a_losing_variant_is_dropped_and_the_winner_gets_the_budget():
         racing(), X, Y, callback=records.append, progress=lambda done, _: shares.append(done)
     )
     last = {record["member"]: record["step"] for record in records}
-    assert sorted(last) == [0, 1, 2, 3, 4, 8, 9]  # two folds of heats, and 700 steps in all
-    assert last[8] == last[9] == 40  # its first score stays its best, so it stops
+    assert sorted(last) == [0, 1, 2, 3, 4, 6, 7]  # two folds of heats, and 700 steps in all
+    assert last[6] == last[7] == 40  # its first score stays its best, so it stops
     assert sorted(set(model.history["fold"])) == [0, 1, 2, 3, 4]
     assert model.member_weights == pytest.approx([0.2] * 5)
     assert shares == sorted(shares) and shares[-1] == 1
@@ -166,7 +166,7 @@ def test_a_losing_variant_is_dropped_and_the_winner_gets_the_budget():
 
 def test_a_variant_that_diverges_in_the_heats_is_reported(caplog):
     changes = {"train.optimizer": "sgd", "train.ensemble.variants": [{RATE: 1e6}, LINEAR]}
-    assert ffn.fit(ffn.override(racing(), changes), X, Y).members == 8
+    assert ffn.fit(ffn.override(racing(), changes), X, Y).members == 6
     assert "Left out 1 variant(s). Training diverged" in caplog.text
 
 

@@ -24,6 +24,15 @@ def tied_logits(truth):
     return np.round(truth + np.random.default_rng(1).normal(size=truth.shape) - 0.5) / 2
 
 
+def by_class(y, chosen, classes, how, means=False):
+    found = {}
+    for name, score in ("precision", metrics.precision_score), ("recall", metrics.recall_score):
+        values = score(y, chosen, average=None, **how)
+        found |= {f"{name}_{label}": value for label, value in zip(classes, values, strict=True)}
+        found |= {name: values.mean()} if means else {}
+    return found
+
+
 @WEIGHTS
 @pytest.mark.parametrize("positive", [None, "No", "Yes"])
 @pytest.mark.parametrize("units", [1, 2])
@@ -44,6 +53,12 @@ def test_two_classes(units, positive, weight):
             "f1": metrics.f1_score(y, chosen, pos_label=positive or "Yes", **how),
             "auc": metrics.roc_auc_score(yes, p, **how),
             "brier": metrics.brier_score_loss(yes, p, **how),
+            "precision": metrics.precision_score(y, chosen, pos_label=positive or "Yes", **how),
+            "recall": metrics.recall_score(y, chosen, pos_label=positive or "Yes", **how),
+            "average_precision": metrics.average_precision_score(
+                y, -p if positive == "No" else p, pos_label=positive or "Yes", **how
+            ),
+            **by_class(y, chosen, ["No", "Yes"], how),
         }
     )
 
@@ -63,6 +78,8 @@ def test_several_classes(weight):
             "f1": metrics.f1_score(y, chosen, average="macro", **how),
             "auc": metrics.roc_auc_score(y, p, multi_class="ovr", **how),
             "brier": metrics.brier_score_loss(y, p, **how),
+            "average_precision": metrics.average_precision_score(y, p, **how),
+            **by_class(y, chosen, range(4), how, means=True),
         }
     )
 
@@ -82,6 +99,8 @@ def test_multilabel(units, weight):
             "f1": metrics.f1_score(y, z > 0, average="macro", **how),
             "auc": metrics.roc_auc_score(y, z, **how),
             "brier": metrics.mean_squared_error(y, sigmoid(z), **how),
+            "average_precision": metrics.average_precision_score(y, z, **how),
+            **by_class(y, z > 0, range(units), how, means=True),
         }
     )
 

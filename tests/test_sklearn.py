@@ -172,8 +172,21 @@ def test_what_cannot_be_imported_is_refused():
         from_sklearn(MLPRegressor())
     with pytest.raises(ffn.SpecError, match="pass the last step"):
         from_sklearn(make_pipeline(MLPRegressor()))
-    with pytest.raises(ffn.SpecError, match="poisson"):
-        from_sklearn(MLPRegressor(loss="poisson", max_iter=1).fit(X, np.ones(60)))
+
+
+def test_an_mlp_for_counts_is_imported():
+    mlp = MLPRegressor(loss="poisson", max_iter=3, random_state=0).fit(X, np.arange(60) % 4)
+    np.testing.assert_allclose(ffn.predict(from_sklearn(mlp), X), mlp.predict(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("positive", ["no", "yes"])
+def test_the_classifier_honours_a_threshold(positive):
+    changes = {"threshold": 0.3, "positive_class": positive}
+    y = np.where(X[:, 0] > 0, "yes", "no")
+    classifier = FFNClassifier({"train": {"epochs": 1}}, overrides=changes).fit(X, y)
+    chances = classifier.predict_proba(X)[:, list(classifier.classes_).index(positive)]
+    assert ((classifier.predict(X) == positive) == (chances >= 0.3)).all()
+    assert ((chances >= 0.3) & (chances < 0.5)).any()
 
 
 def test_pytorch_weights_predict_as_the_original():

@@ -23,6 +23,7 @@ def one_hot_fit(y, task, roles=None, sample_weight=None, **train):
             "columns": dict.fromkeys(x, "number"),
             "other_columns": "ignore",
             "scale": "none",
+            "backtest": False,
             "target_scale": "none",
             **{role: role for role in roles},
         }

@@ -94,11 +94,16 @@ def watch(spec, x, units=1):
     spec = ffn.override(spec, changes | ({"data.scale": spec.data.scale} if spec.data else {}))
     TRAINED.clear()
     HELD.clear()
-    model = ffn.fit(spec, x, loss=spy)
-    jax.effects_barrier()
-    rows = np.concatenate(TRAINED)
+    seen = []
+
+    def keep(*_):  # The loss is called again once training is over, to score.
+        jax.effects_barrier()
+        seen[:] = np.concatenate(TRAINED or [np.zeros((0, 3))]), np.unique(HELD)
+
+    model = ffn.fit(spec, x, loss=spy, progress=keep)
+    rows, held = seen
     rows = rows[rows[:, 2] > 0]  # Rows without weight fill up the batches.
-    return Seen(model, *rows[rows[:, 0].argsort()].T, np.unique(HELD))
+    return Seen(model, *rows[rows[:, 0].argsort()].T, held)
 
 
 @pytest.fixture
@@ -243,6 +248,7 @@ def numbered(**more):
 def sides_of(role, values):
     """The numbers of the rows that train, validate and test, when `role` has these values."""
     data = {role: "by", "exclude": "by", "scale": "none", "target_scale": "none", "test": 0.1}
+    data["backtest"] = False
     spec = ffn.override(spec_of(data), {"task": "regression"})
     seen = watch(spec, numbered(by=values, label=2 * NUMBERS))
     rest = np.setdiff1d(NUMBERS, [*seen.trained, *seen.held])
@@ -263,6 +269,16 @@ def test_groups_stay_on_one_side():
 def test_the_newest_rows_are_held_out(period, ends):
     sides = sides_of("time", NUMBERS // period)
     jax.tree.map(np.testing.assert_array_equal, sides, np.split(NUMBERS, ends))
+
+
+def test_a_stream_is_scored_by_a_backtest_and_trained_through_its_newest_rows():
+    data = {"time": "n", "scale": "none", "target_scale": "none", "test": 0.1}
+    changes = {"task": "regression", "hidden": [], "output.init": "zeros"}
+    spec = ffn.override(spec_of(data), changes | {"train.optimizer.learning_rate": 0})
+    model = ffn.fit(spec, numbered(label=NUMBERS))  # Each row's error is its number.
+    assert model.scores["test"]["mae"] == pytest.approx(NUMBERS[2701:].mean())
+    assert model.scores["validation"]["mae"] == pytest.approx(NUMBERS[2161:2701].mean())
+    assert model.history["loss"][0] == pytest.approx(np.mean(NUMBERS[:2701] ** 2), rel=0.01)
 
 
 def test_class_and_sample_weights_multiply():

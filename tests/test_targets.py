@@ -229,7 +229,7 @@ def passing_on(model):
 @pytest.mark.parametrize("y", [[0.0, 4, 100], [[0.0], [4], [100]]], ids=["flat", "column"])
 def test_amounts_are_scaled_by_training_rows_and_keep_their_shape(y):
     scaled = {"t": [-1, 1, 49]}  # by the mean and the deviation of the two oldest rows
-    spec = {"task": "regression", "data": {"time": "t", "scale": "none"}}
+    spec = {"task": "regression", "data": {"time": "t", "backtest": False, "scale": "none"}}
     model = passing_on(fitted(spec, scaled, y, validation=1 / 3))
     assert ffn.predict(model, scaled).tolist() == y
     assert ffn.evaluate(model, scaled, y)["loss"] == 0

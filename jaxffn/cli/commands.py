@@ -2,13 +2,16 @@
 
 import json
 import os
+import shutil
 import sys
+import tempfile
 from argparse import Namespace
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import jaxffn as ffn
 from jaxffn import files
@@ -51,6 +54,8 @@ def train(arguments: Namespace) -> None:
                 ffn.save_history(fitted.model.history, arguments.history)
             print(_summary(fitted))
             log.info("Wrote %s", files.public(out))
+            if arguments.out_of_fold:
+                _write_out_of_fold(fitted.model, arguments.out_of_fold)
 
 
 def _destination(stack: ExitStack, arguments: Namespace, spec: Spec) -> str:
@@ -58,35 +63,64 @@ def _destination(stack: ExitStack, arguments: Namespace, spec: Spec) -> str:
         paths.chosen(arguments.out, spec.name, ".safetensors", arguments.resume)
     )
     inputs = [arguments.spec, *paths.data_files(spec)]
-    if arguments.history:
-        own = [os.path.realpath(files.local(name)) for name in (out, paths.checkpoint_of(out))]
-        if os.path.realpath(files.local(arguments.history)) in own:
-            raise SpecError("--history names the same file as --out, or its checkpoint.")
-        paths.check(arguments.history, inputs)
+    taken = [os.path.realpath(files.local(name)) for name in (out, paths.checkpoint_of(out))]
+    for option, name in (
+        ("--history", arguments.history),
+        ("--out-of-fold", arguments.out_of_fold),
+    ):
+        if not name:
+            continue
+        if os.path.realpath(files.local(name)) in taken:
+            raise SpecError(
+                f"{option} names the same file as --out, its checkpoint or the history."
+            )
+        paths.check(name, inputs)
+        taken.append(os.path.realpath(files.local(name)))
+    _check_csv("--out-of-fold", arguments.out_of_fold)
     paths.check(out, inputs)
     return out
 
 
-def _summary(fitted: "Fitted") -> str:
-    from jaxffn.workflows.model import score_rows
+def _check_csv(option: str, name: str | None) -> None:
+    from jaxffn.tables.formats import READERS
 
-    model = fitted.model
-    lines, scores = [model.description], dict(model.scores)
-    if "validation" in scores:
-        lines.append("The validation rows were not trained on, but they chose the best epoch.")
-    elif not scores and not fitted.problem.spool:
+    if name and files.public(name).lower().endswith((*READERS, ".gz")):
+        raise SpecError(
+            f"{option} {files.public(name)}: predictions are CSV. End the name in .csv."
+        )
+
+
+def _write_out_of_fold(model: "ffn.Model", path: str) -> None:
+    from jaxffn.cli.predictions import answer_columns
+    from jaxffn.tables.output import write_csv
+
+    answers = model.out_of_fold
+    if answers is None:
+        raise SpecError(
+            "--out-of-fold needs validation rows that are held out of a table in memory. "
+            "The model is written all the same."
+        )
+    with files.writing(path) as file:
+        write_csv([answer_columns(model, answers)], file)
+
+
+def _summary(fitted: "Fitted") -> str:
+    from jaxffn.workflows import summaries
+
+    model, spec, scores = fitted.model, fitted.model.spec, fitted.model.scores
+    lines = [model.description, *summaries.notes(spec, scores)]
+    if not scores and not fitted.problem.spool:
         lines.append("No rows were held out, so these scores are of the training rows.")
         scores = {"training": fitted.training_scores()}
-    if model.spec.positive_class is not None and scores:
-        lines.append(f"F1 and AUC are for the class {model.spec.positive_class!r}.")
-    if model.scores:
-        guess = "class frequencies" if model.classes else "mean"
-        lines.append(f"The baseline always predicts the training rows' {guess}.")
-    if scores:
-        name, table = "accuracy" if model.classes else "rmse", score_rows(scores)
-        headline = next(row[1] for row in table if row[0] == name)
-        lines += ["", aligned(table), "", f"{next(iter(scores))} {name}: {headline}"]
-    return "\n".join(lines)
+    if not scores:
+        return "\n".join(lines)
+    lines += summaries.class_notes(spec, model.threshold)
+    for table in filter(None, (summaries.score_rows(scores), summaries.class_rows(scores))):
+        lines += ["", aligned(table)]
+    kind = next(iter(scores))
+    name = summaries.headline(spec, scores[kind])
+    lines += ["", f"{kind} {name}: {summaries.figure(scores, kind, name)}"]
+    return "\n".join([*lines, *summaries.warnings(spec, model.encoding.targets, scores)])
 
 
 def new(arguments: Namespace) -> None:
@@ -134,27 +168,39 @@ def search(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    from jaxffn.tables.formats import READERS
+    from jaxffn.cli.predictions import Options, prediction_chunks
     from jaxffn.tables.output import write_csv
-    from jaxffn.workflows.predicting import prediction_chunks
 
     model, out = _model(arguments), arguments.out
-    if out and files.public(out).lower().endswith((*READERS, ".gz")):
-        raise SpecError(f"--out {files.public(out)}: predictions are CSV. End the name in .csv.")
+    _check_csv("--out", out)
     if out:
         paths.check(out, [arguments.model, arguments.table])
-    with files.writing(out) if out else nullcontext(sys.stdout.buffer) as file:
-        write_csv(prediction_chunks(model, arguments.table, arguments.id, arguments.devices), file)
+    options = Options(*(getattr(arguments, name) for name in Options._fields))
+    with files.writing(out) if out else _standard_output(held=options.strict) as file:
+        write_csv(prediction_chunks(model, arguments.table, options), file)
+
+
+@contextmanager
+def _standard_output(held: bool) -> Iterator[IO[bytes]]:
+    """If it is held back, a refusal at the last row leaves it empty."""
+    if not held:
+        yield sys.stdout.buffer
+        return
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, sys.stdout.buffer)
 
 
 def evaluate(arguments: Namespace) -> None:
-    from jaxffn.workflows.model import score_rows
+    from jaxffn.workflows import summaries
 
     model = _model(arguments)
-    scores = ffn.evaluate(model, arguments.table)
-    if model.spec.positive_class is not None:
-        log.info("F1 and AUC are for the class %r.", model.spec.positive_class)
-    print(json.dumps(scores) if arguments.json else aligned(score_rows({"": scores})[1:]))
+    scores = {"": ffn.evaluate(model, arguments.table)}
+    for note in summaries.class_notes(model.spec, model.threshold):
+        log.info("%s", note)
+    tables = filter(None, (summaries.score_rows(scores)[1:], summaries.class_rows(scores)))
+    print(json.dumps(scores[""]) if arguments.json else "\n\n".join(map(aligned, tables)))
 
 
 def check(arguments: Namespace) -> None:
@@ -283,8 +329,10 @@ def _model(arguments: Namespace) -> "ffn.Model":
         runtime.prepare_jax(spec.dtype)
         model = ffn.build(spec)
     else:
-        for key in changes.keys() - {"positive_class"}:
-            raise SpecError(f"--set {key}: a trained model takes only `data.` settings.")
+        for key in changes.keys() - {"positive_class", "threshold"}:
+            raise SpecError(
+                f"--set {key}: a trained model takes only `data.` settings and `threshold`."
+            )
         description, arrays = archives.read(arguments.model, "model")
         with archives.damage(files.public(arguments.model)):
             runtime.prepare_jax(description["spec"]["dtype"])

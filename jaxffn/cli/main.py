@@ -72,6 +72,9 @@ def parser() -> argparse.ArgumentParser:
 
     train.add_argument("--history", metavar="FILE", help="also write the history: .csv or .jsonl")
     train.add_argument(
+        "--out-of-fold", metavar="FILE", help="also write each row's held-out answer, as CSV"
+    )
+    train.add_argument(
         "--resume", action="store_true", help="continue from the checkpoint, if there is one"
     )
     train.add_argument(
@@ -86,6 +89,13 @@ def parser() -> argparse.ArgumentParser:
     hosts.add_argument("--process-index", type=int, metavar="I", help="this one's number, from 0")
 
     predict.add_argument("--id", metavar="COLUMN", help="copy this column to the output")
+    predict.add_argument(
+        "--interval", type=float, metavar="SHARE", help="add `low` and `high`, to cover such as 0.9"
+    )
+    predict.add_argument("--explain", type=int, metavar="N", help="add each row's N main reasons")
+    predict.add_argument(
+        "--strict", action="store_true", help="refuse rows that differ from those of training"
+    )
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     check.add_argument("specs", nargs="+", metavar="SPEC")
     trace.add_argument(

@@ -18,9 +18,11 @@ from jaxffn.data.encoding import (
     Encoding,
     Number,
     Part,
+    Profile,
     identity_encoding,
     raw_values,
 )
+from jaxffn.data.leaks import note_leaks
 from jaxffn.data.statistics import RANKS, Moments, TrainingRows
 from jaxffn.data.targets import Targets
 from jaxffn.errors import DataError, SpecError, log
@@ -81,7 +83,7 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
     kinds = _candidates(data, table, targets)
     optional = {name for name in kinds if name not in (*data.columns, *data.feature_columns)}
     optional = optional if table.array_width is None else set()  # An array is taken as it is.
-    reasons = _by_sample(training, [name for name in kinds if name in optional])
+    reasons = useless_by_sample(training, [name for name in kinds if name in optional])
     features = [_feature(text, kinds, table) for text in dict.fromkeys(data.features)]
     numbers = [Number(name) for name in kinds if kinds[name] != "category"] + features
     origins = {number: _origin(number, training) for number in numbers}
@@ -100,6 +102,7 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
 
     inputs = {name: kind for name, kind in kinds.items() if name not in data.exclude}
     scalings: dict[Number, _Scaling] = {}
+    extents: dict[Number, Moments] = {}
     for number in (*(Number(n) for n, kind in inputs.items() if kind != "category"), *features):
         moments, origin = measured[number], origins[number]
         if number.part == "feature" and not moments.count:
@@ -107,6 +110,7 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         is_date = number.part == "value" and inputs[number.source] == "date"
         own = Number(number.source, "days" if is_date else number.part, moments.missing > 0)
         scalings[own] = _scaling(data, training, number, moments, origin)
+        extents[own] = moments
         if is_date:
             scalings |= dict.fromkeys(_cycles(training, number, moments), _Scaling())
     stage = spec.embedding if not data.components else None
@@ -131,6 +135,8 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         raise DataError(
             "No input is left. Check `data.columns`, `data.exclude` and `data.min_category_count`."
         )
+    encoding = replace(encoding, profile=_profile(data, encoding, training, extents, measured))
+    note_leaks(training, encoding.columns, targets.task == "regression")
     if data.scale == "rank":
         knots = np.array([one.knots for one in scalings.values()]).reshape(-1, len(RANKS))
         encoding = replace(encoding, knots=knots)
@@ -177,7 +183,7 @@ def _candidates(data: Data, table: Table, targets: Targets) -> dict[str, Kind]:
     return {name: pinned.get(name) or cast(Kind, table.columns[name].kind) for name in names}
 
 
-def _by_sample(training: TrainingRows, names: list[str]) -> dict[str, str]:
+def useless_by_sample(training: TrainingRows, names: list[str]) -> dict[str, str]:
     """Why columns are of no use, as far as a sample of the rows can show it."""
     table, reasons = training.table, {}
     for name in names:
@@ -355,6 +361,41 @@ def _coded(
         repeats = bins < kept.sum() <= MOST_EMBEDDED and counts[kept].sum() > len(values) / 2
         if repeats and not statistics.frequency_follows_order(counts):
             yield CodedNumber(place, tuple(distinct[kept].astype(np.int64).tolist()))
+
+
+def _profile(
+    data: Data,
+    encoding: Encoding,
+    training: TrainingRows,
+    extents: Mapping[Number, Moments],
+    counts: Mapping[Any, Counts],
+) -> Profile:
+    """The extremes and the shares are of all the rows, and the other deciles of a sample."""
+    some = np.random.default_rng(0).choice(training.rows, min(len(training.rows), 1000), False)
+    raw = np.sort(encoding.raw(training.table.take(some), slice(0, len(some))), axis=0)
+    last = np.maximum(np.count_nonzero(~np.isnan(raw), axis=0) - 1, 0)
+    places = np.rint(np.linspace(0, 1, 11)[:, None] * last[None]).astype(int)
+    deciles, missing = np.take_along_axis(raw, places, 0).T, np.zeros(len(encoding.numbers))
+    rows = [counts[column.source].total() for column in encoding.category_columns]
+    for i, number in enumerate(encoding.numbers):
+        moments = extents.get(number, Moments())
+        rows.append(moments.count + moments.missing)
+        missing[i] = moments.missing / max(rows[-1], 1)
+        deciles[i, [0, -1]] = moments.low, moments.high
+        if (
+            number.part not in ("value", "feature")
+            or number.source == data.time
+            or not moments.count
+        ):
+            deciles[i] = np.nan  # time moves on
+    shares = [
+        np.array([counts[column.source][text and canonical(text)] for text in column.categories])
+        / counts[column.source].total()
+        for column in encoding.category_columns
+    ]
+    hot = np.concatenate([np.zeros(0), *shares[: len(encoding.one_hots)]])
+    uncoded = np.array([max(1 - own.sum(), 0.0) for own in shares], float)
+    return Profile(max(rows), deciles, missing, hot, uncoded)
 
 
 def _with_components(encoding: Encoding, training: TrainingRows, count: int) -> Encoding:

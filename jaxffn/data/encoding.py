@@ -110,6 +110,11 @@ class Category:
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.categories)
 
+    @property
+    def if_unknown(self) -> str:
+        """What a value without a code may be."""
+        return "rare or unseen" if self.has_rare else "unseen"
+
     def codes(self, column: Column, set_aside: SetAside) -> np.ndarray:
         """For each row, the place of its category, or -1."""
         column = column.as_category()
@@ -117,9 +122,8 @@ class Category:
         places = [*map(self._vocabulary.find, column.labels), if_missing]
         codes = np.array(places, np.int32)[column.values]
         missing = int(np.count_nonzero(column.missing)) if if_missing < 0 else 0
-        reason = "rare or unseen" if self.has_rare else "unseen"
         set_aside[self.source, "newly missing"] += missing
-        set_aside[self.source, reason] += int(np.count_nonzero(codes < 0)) - missing
+        set_aside[self.source, self.if_unknown] += int(np.count_nonzero(codes < 0)) - missing
         return codes
 
 
@@ -141,6 +145,21 @@ class CodedNumber:
         known, given = xp.asarray(self.array, raw.dtype), raw[:, self.place]
         nearest = xp.minimum(xp.searchsorted(known, given), len(known) - 1)
         return xp.where(known[nearest] == given, nearest, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """What the training rows were like, for new ones to be compared with."""
+
+    rows: int
+    deciles: np.ndarray
+    """(numbers, 11), less their origins, from the least to the greatest. NaN for times."""
+    missing: np.ndarray
+    """(numbers,): the share of the rows."""
+    shares: np.ndarray
+    """Of each one-hot category, column after column."""
+    uncoded: np.ndarray
+    """For each column of categories, the share of the rows that have no code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +192,7 @@ class Encoding:
     """Whether the numbers pass as they are, in which case none may be missing."""
     array_width: int | None = None
     """For a model that has seen no column names, the width of the arrays that it takes."""
+    profile: Profile | None = field(default=None, repr=False, compare=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Encoding) and self._fingerprint == other._fingerprint
@@ -182,7 +202,8 @@ class Encoding:
 
     @cached_property
     def _fingerprint(self) -> bytes:
-        values = [getattr(part, f.name) for part in (self, self.targets) for f in fields(part)]
+        each = ((part, f) for part in (self, self.targets) for f in fields(part))
+        values = [getattr(part, f.name) for part, f in each if f.compare]
         parts = (v.tobytes() if isinstance(v, np.ndarray) else repr(v).encode() for v in values)
         return hashlib.blake2b(b"\0".join(parts)).digest()
 
@@ -192,7 +213,7 @@ class Encoding:
         shifts = [self.origin, self.center, self.scale - 1]
         shifts += [self.targets.center, self.targets.scale - 1]
         has_parts = self.categories or any(n.flagged or n.is_cycle for n in self.numbers)
-        has_tables = self.knots is not None or self.basis is not None
+        has_tables = any(t is not None for t in (self.knots, self.basis, self.targets.smearing))
         return bool(has_parts) or has_tables or any(shift.any() for shift in shifts)
 
     @property
@@ -333,8 +354,17 @@ class Encoding:
         numbers = make((rows, self._scaled_width if self.basis is None else self.width), dtype)
         return numbers, make((rows, len(self.categories)), np.int32)
 
-    def write(self, table: Table, numbers: np.ndarray, codes: np.ndarray) -> SetAside:
-        """Encode a table that has the model's column names, into the arrays of `empty`."""
+    def write(
+        self,
+        table: Table,
+        numbers: np.ndarray,
+        codes: np.ndarray,
+        watch: Callable[[np.ndarray, np.ndarray], None] | None = None,
+    ) -> SetAside:
+        """Encode a table that has the model's column names, into the arrays of `empty`.
+
+        `watch` gets each block's raw numbers, less their origins, and its codes, on any thread.
+        """
         if self.identity and table.matrix is not None and table.names == tuple(self.columns):
             with np.errstate(over="ignore"):
                 numbers[...] = table.matrix
@@ -348,11 +378,13 @@ class Encoding:
 
         def write_block(rows: slice) -> SetAside:
             with np.errstate(all="ignore"):
-                raw = self._raw(table, rows)
+                raw = self.raw(table, rows)
                 found = self._check(table, rows, raw, numbers.dtype)
-                block = self.scaled(np, raw, _ranks)
+                block = self.scaled(np, raw, interpolated_ranks)
             for i, column in enumerate(self.coded, len(self.category_columns)):
                 codes[rows, i] = column.codes(np, raw)
+            if watch:
+                watch(raw, codes[rows])
             numbers[rows] = block if self.basis is None else self.expanded(np, block, codes[rows])
             return found
 
@@ -373,7 +405,8 @@ class Encoding:
         step = min(8192, max(256, 2**21 // self.expanded_width))
         return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
-    def _raw(self, table: Table, rows: slice) -> np.ndarray:
+    def raw(self, table: Table, rows: slice) -> np.ndarray:
+        """(rows, numbers), less their origins."""
         if self.is_plain and table.matrix is not None and table.names == tuple(self.columns):
             raw = table.matrix[rows].astype(np.float64)
         else:
@@ -422,7 +455,7 @@ def raw_values(
         return number.raw(np, columns)
 
 
-def _ranks(z: np.ndarray, knots: np.ndarray) -> np.ndarray:
+def interpolated_ranks(z: np.ndarray, knots: np.ndarray) -> np.ndarray:
     for values, own in zip(z.T, knots, strict=True):
         values[:] = np.interp(values, own, RANKS)
     return z
@@ -445,11 +478,15 @@ def all_finite(array: np.ndarray) -> bool:
 
 
 def note_set_aside(set_aside: SetAside, reasons: Sequence[str] | None = None) -> None:
-    found = [
-        f"{count:,} {reason} value(s) of {column!r}"
-        for (column, reason), count in set_aside.items()
-        if count and (reasons is None or reason in reasons)
-    ]
+    each = ((key, count) for key, count in set_aside.items() if count)
+    note_kept([phrase(*key, count) for key, count in each if reasons is None or key[1] in reasons])
+
+
+def phrase(column: str, reason: str, count: int) -> str:
+    return f"{count:,} {reason} value(s) of {column!r}"
+
+
+def note_kept(found: Sequence[str]) -> None:
     if found:
         log.warning(
             "Found %s. Their rows are kept: such a value counts as no category, or as the centre "

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxffn import files
 from jaxffn.data.encoding import Encoding
-from jaxffn.data.targets import describe_targets, targets_of
+from jaxffn.data.targets import check_amounts, describe_targets, targets_of
 from jaxffn.errors import DataError, log
 from jaxffn.spec.data import BUILT_IN, Data, FileFormat, Kind
 from jaxffn.spec.schema import Spec, Task
@@ -148,10 +148,7 @@ def with_roles(
         named = {name: int(gap.sum()) for name, gap in gaps.items() if name not in targets.unnamed}
         skipped.update({ANY_ROW: int(missing.sum()), **named})
         table = table.take(np.flatnonzero(~missing))
-    for name, column in targets_of(table).columns.items():
-        if column.values.dtype.kind == "f" and np.isinf(column.values).any():
-            row = int(table.positions[int(np.isinf(column.values).argmax())]) + 1
-            raise DataError(f"The target {name!r} is infinite in row {row}. Correct or blank it.")
+    check_amounts(spec, table)
     # Rows that are only scored need no weights.
     may_lack = encoding is not None and data.weight not in table.columns
     table = _with_weights(table, None if may_lack else data.weight)

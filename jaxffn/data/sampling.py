@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxffn.data.roles import groups_of, times_of
 from jaxffn.data.splits import validation_share
+from jaxffn.data.statistics import GOLDEN
 from jaxffn.data.targets import targets_of
 from jaxffn.errors import DataError
 from jaxffn.spec.schema import Spec
@@ -132,10 +133,15 @@ class Cuts(NamedTuple):
     validation: float
     spared: np.ndarray
     """Keys that stay in training, which would otherwise lack a class."""
+    scattered: float | None = None
+    """Under a backtest, the share of the other rows that validate, whatever their keys."""
 
-    def places(self, keys: np.ndarray) -> np.ndarray:
-        """TEST, VALIDATION or TRAIN for each key."""
-        places = (keys >= self.test).astype(np.int8) + (keys >= self.validation)
+    def places(self, keys: np.ndarray, table: Table) -> np.ndarray:
+        """TEST, VALIDATION or TRAIN for each row of a table."""
+        trains = keys >= self.validation
+        if self.scattered is not None:
+            trains = (keys >= self.test) & (table.row_numbers * GOLDEN % 1 >= self.scattered)
+        places = (keys >= self.test).astype(np.int8) + trains
         return np.where(np.isin(keys, self.spared), TRAIN, places)
 
 
@@ -159,8 +165,11 @@ def cuts_of(spec: Spec, sample: Sample, own_validation: bool) -> Cuts:
                 )
         bounds.append(keys[taken] if share else bounds[-1])
     cuts = Cuts(bounds[1], bounds[2], keys[:0])
+    if spec.has_backtest:
+        tested = int(np.searchsorted(keys, cuts.test))
+        return cuts._replace(scattered=(taken - tested) / (sample.total - tested))
     if spec.task != "classification" or (spec.data and spec.data.time):
         return cuts
     labels = next(iter(targets_of(sample.table).columns.values())).values
-    trained = labels[cuts.places(sample.keys) == TRAIN]
+    trained = labels[cuts.places(sample.keys, sample.table) == TRAIN]
     return cuts._replace(spared=sample.keys[sample.firsts & ~np.isin(labels, trained)])

@@ -12,6 +12,8 @@ from jaxffn.tables.table import Selection, Table
 
 K = TypeVar("K")
 RANKS = np.linspace(-1, 1, 65)
+GOLDEN = (5**0.5 - 1) / 2
+"""The fractions of its multiples spread evenly over [0, 1), and follow no period of a table's."""
 
 
 class TrainingRows(NamedTuple):

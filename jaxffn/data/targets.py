@@ -10,6 +10,7 @@ from jaxffn.batch import Values
 from jaxffn.data.statistics import Moments, TrainingRows
 from jaxffn.errors import DataError, SpecError, log
 from jaxffn.spec.data import BUILT_IN
+from jaxffn.spec.losses import Gamma, Gaussian, Poisson
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.cells import FEW
 from jaxffn.tables.datasets import default_target, default_task
@@ -33,6 +34,10 @@ class Targets:
     scale: np.ndarray = field(default_factory=lambda: np.ones(0))
     flat: bool = True
     """Whether y had one dimension."""
+    smearing: np.ndarray | None = None
+    """If that gives a target's logarithm: the target's mean over the exponential of it."""
+    threshold: float | None = None
+    """The one that maximised the score which the spec's `threshold` names."""
 
     def __repr__(self) -> str:
         return f"Targets({self.task!r}, names={self.names}, classes={self.classes})"
@@ -92,7 +97,7 @@ class Targets:
         if names != self.names and set(names) == set(self.names):
             values = values[:, [names.index(name) for name in self.names]]
         if self.task == "regression":
-            return (values - self.center) / self.scale
+            return self.scaled(values)
         if not _is_binary(values):
             wrong = values[(values != 0) & (values != 1)][0]
             raise DataError(
@@ -100,6 +105,9 @@ class Targets:
                 f"{wrong:g}. For amounts, set `task: regression`."
             )
         return values
+
+    def scaled(self, amounts: np.ndarray) -> np.ndarray:
+        return ((amounts if self.smearing is None else np.log(amounts)) - self.center) / self.scale
 
     def _class_numbers(self, column: Column) -> np.ndarray:
         column = column.as_category()
@@ -113,20 +121,16 @@ class Targets:
             )
         return numbers
 
-    def unscaled(self, answer: Values) -> Values:
-        """A head's answer (rows, ...) in the user's terms: amounts go back to their own units."""
-        if self.task != "regression":
-            return answer
-        amounts = answer * self.scale[None] + self.center[None]
-        return amounts[:, 0] if self.flat else amounts
+    def shaped(self, values: Values, width: int) -> Values:
+        """Amounts or labels (rows, width) in the shape that y had."""
+        return values[:, 0] if self.flat and width == 1 else values
 
     def decode(self, decision: np.ndarray) -> np.ndarray:
-        """A head's decision in the user's terms: labels, 0 and 1, or amounts."""
+        """A head's decision as `predict` gives it: labels, 0 and 1, or amounts."""
         if self.task == "classification":
             return self.labels.take(decision)
-        if self.task == "multilabel":
-            return (decision[:, 0] if self.flat else decision).astype(np.int64)
-        return self.unscaled(decision)
+        decision = self.shaped(decision, decision.shape[1])
+        return decision.astype(np.int64) if self.task == "multilabel" else decision
 
 
 def targets_of(table: Table) -> Table:
@@ -256,14 +260,39 @@ def fit_targets(spec: Spec, training: TrainingRows) -> Targets:
         classes = _classes(spec, table) if count == 1 else _sorted(names or range(count))
         return Targets(task, names, classes, flat=table.flat and count == 1)
 
+    is_log = spec.target_scale == "log"
+
     def measure(chunk: Table, rows: Selection) -> dict[int, Moments]:
-        return dict(enumerate(map(Moments.of, _numbers(chunk, task, rows).T)))
+        values = _numbers(chunk, task, rows)
+        return dict(enumerate(map(Moments.of, np.log(values).T if is_log else values.T)))
 
     center, scale = np.zeros(count), np.ones(count)
-    if spec.target_scale == "standard":
-        for i, moments in training.total(measure).items():
+    for i, moments in training.total(measure).items() if spec.target_scale != "none" else ():
+        if spec.is_positive:
+            scale[i] = abs(moments.mean) or 1
+        else:
             center[i], scale[i] = moments.center_and_scale("standard")
-    return Targets(task, names, None, center, scale, table.flat)
+    return Targets(task, names, None, center, scale, table.flat, np.ones(count) if is_log else None)
+
+
+def check_amounts(spec: Spec, table: Table) -> None:
+    """Refuse targets that are infinite, or that the loss or a logarithm cannot take."""
+    is_log = spec.target_scale == "log" and spec.implied_task in ("regression", None)
+    cause = "data.target_scale: log" if is_log else f"loss: {spec.loss_function.name}"
+    for name, column in targets_of(table).columns.items():
+        if column.is_coded:
+            continue
+        values, advice = column.values, "Correct or blank it."
+        wrong = np.isinf(values)
+        if (is_log or isinstance(spec.loss, Gamma)) and not wrong.any():
+            wrong = values <= 0
+            advice = f"`{cause}` needs amounts above 0. For zeros, use `loss: poisson`."
+        elif isinstance(spec.loss, Poisson) and not wrong.any():
+            wrong, advice = values < 0, f"`{cause}` needs amounts of 0 or more."
+        if wrong.any():
+            value, row = values[wrong.argmax()], int(table.positions[int(wrong.argmax())]) + 1
+            shown = "infinite" if np.isinf(value) else f"{value:g}"
+            raise DataError(f"The target {name!r} is {shown} in row {row}. {advice}")
 
 
 def _classes(spec: Spec, table: Table) -> tuple[Label, ...]:
@@ -314,6 +343,7 @@ def given_targets(spec: Spec, classes: Sequence[Label] | None) -> Targets:
     if task == "regression":
         if classes is not None:
             raise SpecError("A regression has no classes.")
+        units = units // 2 if isinstance(spec.loss, Gaussian) else units
         return Targets(task, names, None, np.zeros(units), np.ones(units), units == 1)
     count = max(units, 2) if task == "classification" else units
     if classes is None:

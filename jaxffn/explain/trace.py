@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxffn.explain.neurons import LayerValues, traces
 from jaxffn.network.forward import LAYER_NORM_EPSILON, embed
+from jaxffn.network.heads import Normal
 from jaxffn.spec.layers import Activation, Layer
 from jaxffn.tables.table import Column, Table
 from jaxffn.workflows.model import Model, member
-from jaxffn.workflows.predicting import encode, predictor
+from jaxffn.workflows.predicting import decided, encode, predictor
 
 MOST_NEURONS, MOST_TERMS, MOST_INPUTS = 10, 4, 24
 
@@ -146,7 +147,9 @@ def _output_names(model: Model) -> list[str]:
     targets, units = model.encoding.targets, model.spec.sizes[-1]
     if targets.classes is not None and len(targets.classes) == units:
         return [f"class {label}" for label in targets.classes]
-    if targets.classes is None and targets.names:
+    if isinstance(model.head, Normal):
+        return [*model.output_names, *(f"log deviation of {name}" for name in model.output_names)]
+    if targets.classes is None and len(targets.names) == units:
         return list(targets.names)
     return ["output"] if units == 1 else [f"output {i + 1}" for i in range(units)]
 
@@ -167,22 +170,27 @@ def _blend(model: Model, x: np.ndarray) -> Iterator[str]:
 
 def _prediction(model: Model, x: np.ndarray) -> Iterator[str]:
     targets, run = model.encoding.targets, predictor(model)
-    answer = targets.decode(run(x, "decision")).ravel()
+    answer, terms = decided(model, x, None).ravel(), model.terms
     if targets.classes is None:
-        each = zip(_output_names(model), answer, targets.center, targets.scale, strict=True)
-        for name, value, center, scale in each:
-            steps = ""
-            if center or scale != 1:
-                scaled = _FINE.factor((value - center) / scale)
-                steps = f"{scaled} × {_FINE(scale)} {_FINE.signed(center)} = "
-            yield f"Prediction: {name} = {steps}{_FINE(value)}"
+        outputs = model.head.answer(run(x, "estimate"))[0]
+        for i, name in enumerate(_output_names(model)[: len(answer)]):
+            center, scale = terms.center[i], terms.scale[i]
+            steps = f"{_FINE.factor(outputs[i])} × {_FINE(scale)} {_FINE.signed(center)}"
+            if terms.smearing is not None:
+                to_mean = answer[i] / np.exp(outputs[i] * scale + center)
+                steps = f"exp({steps}) × {_FINE(to_mean)}"
+            steps = f"{steps} = " if center or scale != 1 or terms.smearing is not None else ""
+            yield f"Prediction: {name} = {steps}{_FINE(answer[i])}"
     elif targets.task == "multilabel":
         labels = [str(label) for label, on in zip(targets.classes, answer, strict=True) if on]
         yield f"Prediction: {', '.join(labels) or 'none of the labels'}"
     elif model.spec.output_activation.name == "step":
         yield f"Prediction: {answer[0]}"
     else:
-        yield f"Prediction: {answer[0]}, with probability {_FINE(run(x, 'answer').max())}"
+        chance = run(x, "answer")[0, targets.find(answer.tolist()[0])]
+        yield f"Prediction: {answer[0]}, with probability {_FINE(chance)}"
+    if terms.threshold is not None:
+        yield f"  The threshold is {_FINE(terms.threshold)}."
 
 
 def _described(activation: Activation) -> str:

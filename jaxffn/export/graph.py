@@ -40,6 +40,9 @@ class Tensor:
         inputs = [self, *map(self.like, others)]
         return self.graph.node(kind, inputs, self.dtype if dtype is None else dtype, **attributes)
 
+    def __array_namespace__(self) -> SimpleNamespace:
+        return namespace(self.graph)
+
     def like(self, value: Any) -> "Tensor":
         return value if isinstance(value, Tensor) else self.graph.constant(value, self.dtype)
 

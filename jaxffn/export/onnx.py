@@ -15,10 +15,10 @@ from jaxffn.data.statistics import RANKS
 from jaxffn.errors import SpecError
 from jaxffn.export.graph import Graph, Tensor, concatenate, isnan, namespace, where
 from jaxffn.network.forward import LAYER_NORM_EPSILON, category_rows
-from jaxffn.network.heads import Binary, Head, Regression, Softmax
+from jaxffn.network.heads import Binary, Head, Normal, Raw, Regression, Softmax
 from jaxffn.network.params import Params, count, dtype_of, unstack
 from jaxffn.spec.data import Data
-from jaxffn.spec.layers import Activation, Layer
+from jaxffn.spec.layers import Activation, CustomActivation, Layer
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.numerals import TEXT_MARKS, marks_of
 from jaxffn.tables.table import Column, by_value, numbered
@@ -231,15 +231,20 @@ def _sums(spec: Spec, p: dict[str, Any], x: Tensor) -> Tensor:
 def _outputs(model: Model, logits: Sequence[Tensor]) -> None:
     """Declare the graph's outputs, from each member's logits."""
     head, targets, graph = model.head, model.encoding.targets, logits[0].graph
+    terms = model.terms
     if isinstance(head, Binary):
         logits = [concatenate([-z, z], 1) for z in logits]
     each = [_activated(head, z) for z in logits]
     if model.member_weights:
         each = [one * share for one, share in zip(each, model.member_weights, strict=True)]
     mean = sum(each[1:], each[0])
-    shape = () if targets.flat else (targets.units,)
+    shape = () if targets.flat and head.width == 1 else (head.width,)
     if isinstance(head, Regression):
-        graph.output("prediction", targets.unscaled(head.answer(mean).astype(np.float64)), *shape)
+        plain = (
+            Regression(head.spec) if isinstance(head, Raw) else head
+        )  # its activation is applied
+        amounts = plain.restored(_estimate(model, mean, logits).astype(np.float64), terms)
+        graph.output("prediction", targets.shaped(amounts, head.width), *shape)
         return
     if isinstance(head, Binary | Softmax):
         labels = targets.labels
@@ -247,15 +252,34 @@ def _outputs(model: Model, logits: Sequence[Tensor]) -> None:
             labels = np.array([str(label) for label in labels], object)
         ranking = mean if model.members else logits[0]  # logits differ where probabilities round
         best = ranking.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+        if terms.threshold is not None:
+            reached = mean[:, terms.positive] >= terms.threshold
+            best = (reached if terms.positive else ~reached).astype(np.int64)
         graph.output("prediction", graph.constant(labels, labels.dtype).op("Gather", best))
     else:
-        chosen = (mean > 0.5).astype(np.int64)
-        graph.output("prediction", chosen[:, 0] if targets.flat else chosen, *shape)
+        chosen = mean > 0.5 if terms.threshold is None else mean >= terms.threshold
+        graph.output("prediction", targets.shaped(chosen.astype(np.int64), head.width), *shape)
     graph.output("probabilities", mean, len(targets.labels))
+
+
+def _estimate(model: Model, mean: Tensor, logits: Sequence[Tensor]) -> Tensor:
+    """A regression's, from the mean of its members' `_activated`."""
+    head = model.head
+    if isinstance(head, Raw):
+        return _activate(head.spec.output_activation, mean)
+    if not (isinstance(head, Normal) and model.member_weights):
+        return mean
+    terms = []
+    for z, share in zip(logits, model.member_weights, strict=True):
+        deviation, offset = head.deviation(z), head.answer(z) - head.answer(mean)
+        terms.append((deviation * deviation + offset * offset) * share)
+    return concatenate([head.answer(mean), sum(terms[1:], terms[0]).op("Log") / 2], 1)
 
 
 def _activated(head: Head, z: Tensor) -> Tensor:
     """What an ensemble averages: probabilities, or a regression's estimates."""
+    if isinstance(head, Raw):
+        return z
     if isinstance(head, Regression) and not head.is_step:
         return _activate(head.spec.output_activation, z)
     if isinstance(head, Softmax):
@@ -265,7 +289,7 @@ def _activated(head: Head, z: Tensor) -> Tensor:
 
 
 def _activate(activation: Activation, sums: Tensor) -> Tensor:
-    if activation.name not in ACTIVATIONS:
+    if isinstance(activation, CustomActivation):
         raise SpecError(
             f"The activation {activation.name!r} has no ONNX form. Use a built-in one, or "
             "export to StableHLO, which can hold any JAX function."
@@ -305,6 +329,7 @@ ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "gelu": _gelu,
     "silu": lambda x: x / ((-x).op("Exp") + 1),
     "mish": lambda x: x * _softplus(x).op("Tanh"),
+    "exp": lambda x: x.op("Exp"),
     "softplus": lambda x, beta: _softplus(x * beta) / beta,
     "sin": lambda x, frequency: (x * frequency).op("Sin"),
 }

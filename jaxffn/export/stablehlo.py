@@ -33,16 +33,16 @@ def to_stablehlo(model: Model, *, raw: bool = False) -> bytes:
     """
     require("flatbuffers", "stablehlo")
     check_model(model)
-    dtype, targets = dtype_of(model.spec), model.encoding.targets
-    center, scale = targets.center.astype(dtype), targets.scale.astype(dtype)
-    targets = replace(targets, center=center, scale=scale)  # or 64-bit mode would widen the answer
+    dtype = dtype_of(model.spec)
+    # Or 64-bit mode would widen the answer.
+    terms = jax.tree.map(lambda a: a.astype(dtype) if np.ndim(a) else a, model.terms)
     shares = np.array(model.member_weights, dtype) if model.members else None
 
     def answer(x: Array | Mapping[str, Array]) -> Array:
         if isinstance(x, Mapping):
             return model(x)
         estimate = estimates(model.spec, model.params, shares, x)
-        return targets.unscaled(model.head.answer(estimate))
+        return model.answer(estimate, terms)
 
     (rows,) = jax.export.symbolic_shape("rows")
     floats = jax.dtypes.canonicalize_dtype(float)

@@ -35,6 +35,7 @@ ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "gelu": jax.nn.gelu,
     "silu": jax.nn.silu,
     "mish": jax.nn.mish,
+    "exp": jnp.exp,
     "softplus": lambda x, beta: jax.nn.softplus(beta * x) / beta,
     "sin": lambda x, frequency: jnp.sin(frequency * x),
 }

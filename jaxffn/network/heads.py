@@ -21,7 +21,7 @@ from jaxffn.network import metrics
 from jaxffn.network.forward import Product, activate, forward, matmul
 from jaxffn.network.params import Params, penalty
 from jaxffn.spec.hyperparameters import is_on
-from jaxffn.spec.losses import CrossEntropy
+from jaxffn.spec.losses import CrossEntropy, Gaussian, Own
 from jaxffn.spec.schema import Spec
 
 
@@ -32,12 +32,39 @@ class Outcome(NamedTuple):
     y: Values
     weight: Values
 
+    def take(self, rows: Values) -> "Outcome":
+        return Outcome(*(field[rows] for field in self))
+
+
+class Terms(NamedTuple):
+    """What it takes to read a head's estimates in the user's terms."""
+
+    center: Values
+    scale: Values
+    """(amounts,): a target is `amount * scale + center`."""
+    smearing: Values | None = None
+    """(amounts,), if that is its logarithm: the target's mean over the exponential of it."""
+    positive: Values = 1
+    """Of two classes, the one that is scored and decided on."""
+    threshold: Values | None = None
+    """The least probability at which it, or a label, is chosen: one, or (rows, 1)."""
+
+    def restored(self, y: Values) -> Values:
+        """Encoded targets (rows, amounts) in their own units."""
+        y = y * self.scale[None] + self.center[None]
+        return y if self.smearing is None else y.__array_namespace__().exp(y)
+
 
 @dataclass(frozen=True)
 class Head(ABC):
     spec: Spec
     curvature: ClassVar[float] = 1.0
     """A bound on how fast the answer moves with the estimate."""
+
+    @property
+    def width(self) -> int:
+        """How many amounts, labels or classes an answer has."""
+        return self.spec.sizes[-1]
 
     def estimate(self, sums: Values) -> Values:
         """From the last layer's sums. Classes keep them, so no activation is applied twice."""
@@ -47,8 +74,12 @@ class Head(ABC):
     def answer(self, estimate: Values) -> Values:
         """A probability for each class, or amounts as the network scales them."""
 
+    def restored(self, estimate: Values, terms: Terms) -> Values:
+        """The answer, with amounts in the target's units."""
+        return self.answer(estimate)
+
     @abstractmethod
-    def decide(self, estimate: Values) -> Values:
+    def decide(self, estimate: Values, terms: Terms | None = None) -> Values:
         """A class number for each row, 0 or 1 for each label, or the amounts."""
 
     @abstractmethod
@@ -60,30 +91,19 @@ class Head(ABC):
         """One estimate from (members, rows, units), whose answer is the members' mean."""
 
     @abstractmethod
-    def baseline(self, mean: np.ndarray) -> np.ndarray:
-        """The estimate that ignores the inputs, from the mean of the training rows' truth."""
-
-    @abstractmethod
-    def score(self, name: str, outcome: Outcome, scale: Values, positive: Values) -> Values:
-        """One of the task's scores, or NaN if the rows leave it undefined.
-
-        Args:
-            scale: (units,), from the network's amounts to the target's units.
-            positive: Of two classes, the one that F1 and AUC are for.
-        """
+    def score(self, name: str, outcome: Outcome, terms: Terms) -> Values:
+        """One of the task's scores, or NaN if the rows leave it undefined."""
 
     def loss(self, estimate: Values, y: Values, weight: Values | None) -> Values:
         """The weighted mean over the rows."""
+        if isinstance(self.spec.loss, Own):
+            return weighted_mean(_own_losses(self.spec.loss, estimate, y), weight)
         xp = estimate.__array_namespace__()
         targets = self._targets(xp.asarray(y), estimate.shape).astype(estimate.dtype)
         if weight is not None:  # a NaN target would poison the gradient even at zero weight
             weight = _weights(xp.asarray(weight), estimate.shape[:-1])
-            targets = xp.where(weight[..., None] == 0, 0, targets)
+            targets = xp.where(weight[..., None] == 0, 1, targets)
         return weighted_mean(self._row_losses(estimate, targets), weight)
-
-    def miss(self, answer: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
-        """How far off some answers are. For classes it is squared, which no one row can sway."""
-        return float(weight @ np.square(answer - self.truth(y)).sum(1))
 
     def _row_losses(self, estimate: Values, targets: Values) -> Values:
         xp = estimate.__array_namespace__()
@@ -95,6 +115,20 @@ class Head(ABC):
             return y.reshape(shape)
         advice = "" if self.spec.implied_task else " For class numbers, set `task` in the spec."
         raise DataError(f"Targets of shape {y.shape} do not fit outputs of {shape}.{advice}")
+
+
+def _own_losses(loss: Own, sums: Values, y: Values) -> Array:
+    """(rows,) from a function of the user's, which gets JAX arrays."""
+    sums, y = jnp.asarray(sums), jnp.asarray(y)
+    losses, rows = jnp.asarray(loss(sums, y)), sums.shape[:-1]
+    if losses.shape == rows:
+        return losses
+    if losses.shape not in (sums.shape, y.shape):
+        raise SpecError(
+            f"A loss function must return a loss for each row, of shape {rows} or {sums.shape}, "
+            f"but it returned {losses.shape}. The targets have the shape {y.shape}."
+        )
+    return losses.mean(-1)
 
 
 class Regression(Head):
@@ -111,8 +145,12 @@ class Regression(Head):
     def answer(self, estimate: Values) -> Values:
         return (estimate > 0.5).astype(estimate.dtype) if self.is_step else estimate
 
-    def decide(self, estimate: Values) -> Values:
-        return self.answer(estimate)
+    def restored(self, estimate: Values, terms: Terms) -> Values:
+        amounts = terms.restored(self.answer(estimate))
+        return amounts if terms.smearing is None else amounts * terms.smearing[None]
+
+    def decide(self, estimate: Values, terms: Terms | None = None) -> Values:
+        return self.restored(estimate, terms) if terms else self.answer(estimate)
 
     def truth(self, y: Values) -> Values:
         return y
@@ -120,19 +158,60 @@ class Regression(Head):
     def blend(self, each: Values, shares: Values) -> Values:
         return (each * shares[:, None, None]).sum(0)
 
-    def miss(self, answer: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
-        return float(self.loss(answer, y, weight))
-
-    def baseline(self, mean: np.ndarray) -> np.ndarray:
-        return mean
-
-    def score(self, name: str, outcome: Outcome, scale: Values, positive: Values) -> Values:
-        said, y = self.answer(outcome.estimate) * scale[None], outcome.y * scale[None]
+    def score(self, name: str, outcome: Outcome, terms: Terms) -> Values:
+        if outcome.y.shape[1] != self.width:
+            return np.nan
+        if terms.smearing is None:  # a large centre would cost digits, and change no score
+            terms = terms._replace(center=0 * terms.center)
+        said, y = self.restored(outcome.estimate, terms), terms.restored(outcome.y)
         if name == "rmse":
             return (metrics.mean((said - y) ** 2, outcome.weight) ** 0.5).mean()
         if name == "mae":
             return metrics.mean(abs(said - y), outcome.weight).mean()
         return metrics.r2(said, y, outcome.weight).mean()
+
+
+class Normal(Regression):
+    """For each amount a mean, and then for each the logarithm of its standard deviation."""
+
+    @property
+    def width(self) -> int:
+        return self.spec.sizes[-1] // 2
+
+    def answer(self, estimate: Values) -> Values:
+        return estimate[:, 0 : self.width]
+
+    def deviation(self, estimate: Values) -> Values:
+        return estimate.__array_namespace__().exp(estimate[:, self.width : 2 * self.width])
+
+    def restored(self, estimate: Values, terms: Terms) -> Values:
+        amounts = super().restored(estimate, terms)
+        if terms.smearing is None:
+            return amounts
+        xp = estimate.__array_namespace__()  # the mean of a log-normal
+        return amounts * xp.exp(xp.square(self.deviation(estimate) * terms.scale[None]) / 2)
+
+    def blend(self, each: Values, shares: Values) -> Values:
+        """The mean and the deviation of the members' mixture."""
+        xp = each.__array_namespace__()
+        means, log_deviations = xp.split(each, 2, axis=-1)
+        mean = super().blend(means, shares)
+        variance = super().blend(xp.exp(2 * log_deviations) + xp.square(means - mean[None]), shares)
+        return xp.concatenate([mean, xp.log(variance) / 2], axis=-1)
+
+    def _targets(self, y: Values, shape: tuple[int, ...]) -> Values:
+        return super()._targets(y, (*shape[:-1], shape[-1] // 2))
+
+
+class Raw(Regression):
+    """Outputs that a function of the user's gives their meaning. It works on the sums."""
+
+    def estimate(self, sums: Values) -> Values:
+        return sums
+
+    def answer(self, estimate: Values) -> Values:
+        outputs = activate(self.spec.output_activation, estimate)
+        return np.asarray(outputs) if isinstance(estimate, np.ndarray) else outputs
 
 
 class Multilabel(Head):
@@ -148,7 +227,20 @@ class Multilabel(Head):
             return jax.nn.sigmoid(estimate)
         return np.exp(_log_sigmoid(estimate))
 
-    def decide(self, estimate: Values) -> Values:
+    def decide(self, estimate: Values, terms: Terms | None = None) -> Values:
+        if terms is None or terms.threshold is None:
+            return self._likeliest(estimate)
+        return self.thresholded(self.answer(estimate), terms)
+
+    def thresholded(self, answer: Values, terms: Terms) -> Values:
+        """`decide`, from probabilities."""
+        reached = answer >= terms.threshold
+        if self.spec.implied_task == "multilabel":
+            return reached.astype(np.int32)
+        xp, positive = answer.__array_namespace__(), terms.positive
+        return xp.where(reached[:, positive], positive, 1 - positive)
+
+    def _likeliest(self, estimate: Values) -> Values:
         return (estimate > 0).astype(np.int32)
 
     def truth(self, y: Values) -> Values:
@@ -157,34 +249,34 @@ class Multilabel(Head):
     def blend(self, each: Values, shares: Values) -> Values:
         return _log_mean(_log_sigmoid(each), shares) - _log_mean(_log_sigmoid(-each), shares)
 
-    def baseline(self, mean: np.ndarray) -> np.ndarray:
+    def logits_of(self, mean: np.ndarray) -> np.ndarray:
+        """The estimate whose answer is this mean of the truth."""
         share = mean[-self.spec.sizes[-1] :].clip(1e-12, 1 - 1e-12)
         return np.log(share / (1 - share))
 
-    def score(self, name: str, outcome: Outcome, scale: Values, positive: Values) -> Values:
-        z, y, weight = outcome
-        xp, truth, chosen = z.__array_namespace__(), self.truth(y), self.truth(self.decide(z))
-        present = metrics.mean(truth, weight) > 0
-        match name:
-            case "accuracy":
-                return metrics.mean((chosen == truth).all(1, keepdims=True), weight)[0]
-            case "balanced_accuracy":
-                return metrics.recall(chosen, truth, weight).sum() / present.sum()
-            case "log_loss":
-                unsmoothed = type(self)(self.spec.model_copy(update={"loss": None}))
-                return unsmoothed.loss(z, y, weight)
-            case "brier":
-                errors = metrics.mean((self.answer(z) - truth) ** 2, weight)
-                return errors.sum() if self._has_many_classes else errors.mean()
-            case "f1":
-                values = metrics.f1(chosen, truth, weight)
-                counted = present | (metrics.mean(chosen, weight) > 0)
-                counted = counted if self._has_many_classes else xp.ones_like(counted)
-            case _:
-                values = metrics.auc(self._ranking(z), truth, weight)
-                counted = present & (metrics.mean(~truth, weight) > 0)
+    def score(self, name: str, outcome: Outcome, terms: Terms) -> Values:
+        z, y, weight = outcome.estimate, outcome.y, outcome.weight
+        xp, truth = z.__array_namespace__(), self.truth(y)
+        if name == "log_loss":
+            unsmoothed = type(self)(self.spec.model_copy(update={"loss": None}))
+            return unsmoothed.loss(z, y, weight)
+        if name == "brier":
+            errors = metrics.mean((self.answer(z) - truth) ** 2, weight)
+            return errors.sum() if self._has_many_classes else errors.mean()
+        chosen, present = self.truth(self.decide(z, terms)), metrics.mean(truth, weight) > 0
+        if name == "accuracy":
+            return metrics.mean((chosen == truth).all(1, keepdims=True), weight)[0]
+        if name == "balanced_accuracy":
+            return metrics.recall(chosen, truth, weight).sum() / present.sum()
+        if name in metrics.RANKINGS:
+            values = getattr(metrics, name)(self._ranking(z), truth, weight)
+            counted = present & (metrics.mean(~truth, weight) > 0)
+        else:
+            values = getattr(metrics, name)(chosen, truth, weight)
+            counted = present | (metrics.mean(chosen, weight) > 0)
+            counted = counted if self._has_many_classes else xp.ones_like(counted)
         if self.spec.implied_task == "classification" and not self._has_many_classes:
-            counted = counted & (xp.arange(2) == positive)
+            counted = counted & (xp.arange(2) == terms.positive)
         average = metrics.ratio((values * counted).sum(), counted.sum())
         return xp.where(counted.any(), average, xp.nan)
 
@@ -213,14 +305,18 @@ class Multilabel(Head):
 class Binary(Multilabel):
     """Two classes from one sigmoid, whose logit is the second's."""
 
+    @property
+    def width(self) -> int:
+        return 2
+
     def log_probabilities(self, z: Values) -> Values:
         return _log_sigmoid(self._ranking(z))
 
     def answer(self, estimate: Values) -> Values:
         return super().answer(self._ranking(estimate))
 
-    def decide(self, estimate: Values) -> Values:
-        return super().decide(estimate[..., 0])
+    def _likeliest(self, estimate: Values) -> Values:
+        return super()._likeliest(estimate[..., 0])
 
     def truth(self, y: Values) -> Values:
         return y.reshape(-1, 1) == y.__array_namespace__().arange(2)[None]
@@ -245,7 +341,7 @@ class Softmax(Multilabel):
             return jax.nn.softmax(estimate)
         return np.exp(self.log_probabilities(estimate))
 
-    def decide(self, estimate: Values) -> Values:
+    def _likeliest(self, estimate: Values) -> Values:
         return estimate.argmax(-1)
 
     def truth(self, y: Values) -> Values:
@@ -254,7 +350,7 @@ class Softmax(Multilabel):
     def blend(self, each: Values, shares: Values) -> Values:
         return _log_mean(self.log_probabilities(each), shares)
 
-    def baseline(self, mean: np.ndarray) -> np.ndarray:
+    def logits_of(self, mean: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(mean, 1e-12))
 
     @property
@@ -284,7 +380,9 @@ def head_of(spec: Spec) -> Head:
         return Multilabel(spec)
     if spec.implied_task == "classification":
         return Softmax(spec) if spec.output_activation.name == "softmax" else Binary(spec)
-    return Regression(spec)
+    if isinstance(spec.loss, Own):
+        return Raw(spec)
+    return Normal(spec) if isinstance(spec.loss, Gaussian) else Regression(spec)
 
 
 def estimates(

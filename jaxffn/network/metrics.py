@@ -6,12 +6,14 @@ column. A column is a class, a label or a target.
 
 from jaxffn.batch import Values
 
-HIGHER_IS_BETTER = ("accuracy", "balanced_accuracy", "f1", "auc", "r2")
+LOWER_IS_BETTER = ("loss", "log_loss", "brier", "rmse", "mae")
+RANKINGS = ("auc", "average_precision")
+"""The scores that sort the rows."""
 
 
 def as_cost(name: str, score: Values) -> Values:
     """The score, signed so that lower is better."""
-    return -score if name in HIGHER_IS_BETTER else score
+    return score if name in LOWER_IS_BETTER else -score
 
 
 def mean(values: Values, weight: Values) -> Values:
@@ -21,6 +23,10 @@ def mean(values: Values, weight: Values) -> Values:
 def ratio(part: Values, whole: Values) -> Values:
     """Zero where both are."""
     return part / whole.__array_namespace__().where(whole > 0, whole, 1)
+
+
+def precision(chosen: Values, truth: Values, weight: Values) -> Values:
+    return ratio(mean(chosen & truth, weight), mean(chosen, weight))
 
 
 def recall(chosen: Values, truth: Values, weight: Values) -> Values:
@@ -43,6 +49,18 @@ def auc(ranking: Values, truth: Values, weight: Values) -> Values:
         wins.append(((beaten + beaten_or_tied) / 2 * share * inside).sum())
     pairs = mean(truth, weight) * mean(~truth, weight)
     return xp.minimum(ratio(xp.stack(wins), pairs), 1)
+
+
+def average_precision(ranking: Values, truth: Values, weight: Values) -> Values:
+    """The mean, over the rows of a class, of the precision if the threshold were at that row."""
+    xp, totals = ranking.__array_namespace__(), []
+    for values, inside in zip(-ranking.T, truth.T, strict=True):
+        order = xp.argsort(values)
+        values, inside, share = values[order], inside[order], weight[order] / weight.sum()
+        last_tied = xp.searchsorted(values, values, side="right") - 1
+        precisions = ratio(xp.cumulative_sum(share * inside), xp.cumulative_sum(share))
+        totals.append((precisions[last_tied] * share * inside).sum())
+    return xp.minimum(ratio(xp.stack(totals), mean(truth, weight)), 1)
 
 
 def r2(estimate: Values, y: Values, weight: Values) -> Values:

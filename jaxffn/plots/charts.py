@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from jaxffn.errors import SpecError
-from jaxffn.explain.columns import affordable_rows, permutation_importance
+from jaxffn.explain.importance import affordable_rows, permutation_importance
 from jaxffn.network.metrics import as_cost
 from jaxffn.plots.samples import Output, Sample, sample_of, scored_sample
 from jaxffn.plots.style import BLUE, GREY, INK, ORANGE, chart, legend, name_axes, plain, short
@@ -16,7 +16,6 @@ from jaxffn.spec.variations import variants
 from jaxffn.tables.sources import Rows
 from jaxffn.text import sentences
 from jaxffn.workflows.model import Model, check_model
-from jaxffn.workflows.scoring import positive
 
 MOST_CLASSES, MOST_COLUMNS, MOST_DOTS = 30, 15, 3000
 BINS = 10
@@ -87,7 +86,7 @@ def confusion(model: Model, x: Rows | None = None, y: Rows | None = None) -> Fig
 def draw_confusion(sample: Sample) -> Figure:
     output, outcome = Output(sample.model), sample.outcome
     names, note = [short(label, 18) for label in output.classes], f"On {sample}."
-    actual, chosen = output.actual(outcome.y), output.head.decide(outcome.estimate)
+    actual, chosen = output.actual(outcome.y), output.head.decide(outcome.estimate, output.terms)
     if len(names) > MOST_CLASSES:
         kept = np.sort(np.argsort(-np.bincount(actual, minlength=len(names)))[: MOST_CLASSES - 1])
         place = np.full(len(names), len(kept))
@@ -133,7 +132,7 @@ def draw_calibration(sample: Sample) -> Figure:
         p, came_true, event = probabilities.ravel(), outcome.y.ravel() > 0.5, "a label"
         weight = np.repeat(weight, output.count)
     elif output.targets.is_two_classes:
-        k = positive(sample.model.spec, output.targets)
+        k = output.terms.positive
         p, came_true = probabilities[:, k], outcome.y == k
         event = short(f"{output.name} = {output.classes[k]}")
     else:

@@ -12,7 +12,7 @@ from matplotlib.typing import ColorType
 
 from jaxffn.errors import DataError
 from jaxffn.explain.neurons import traces
-from jaxffn.network.heads import Binary
+from jaxffn.network.heads import Binary, Normal
 from jaxffn.network.params import Params
 from jaxffn.plots import style
 from jaxffn.plots.samples import Output
@@ -198,6 +198,8 @@ def _values(model: Model, row: Rows) -> list[np.ndarray]:
 
 
 def _output_name(model: Model, unit: int) -> str:
+    if isinstance(model.head, Normal) and unit >= model.head.width:
+        return f"log deviation of {Output(model, unit - model.head.width).name}"
     if model.spec.task != "classification":
         return Output(model, unit).name
     output = Output(model)

@@ -29,7 +29,9 @@ from jaxffn.spec.document import plain
 from jaxffn.spec.loader import file_fields, raw_text
 from jaxffn.tables.sources import Rows
 from jaxffn.text import html_table, sentences
-from jaxffn.workflows.model import Model, Snapshots, score_rows
+from jaxffn.workflows import summaries
+from jaxffn.workflows.model import Model, Snapshots
+from jaxffn.workflows.scoring import has_loss
 
 MOST_OUTPUTS, MOST_FRAMES = 4, 20
 MOST_SURVEYED = 20_000  # rows
@@ -89,25 +91,19 @@ def _notice(model: Model, sample: Sample | None, rows: bool) -> str:
 
 
 def _scores(model: Model, sample: Sample | None, held: Sample | None) -> Iterator[str]:
-    scores, notes = dict(model.scores), []
-    if "validation" in scores:
-        notes += ["Validation rows were not trained on, but may have chosen the weights to keep."]
-        if model.members:
-            notes.append("Each was answered by the members that held it out.")
-    if "test" in scores:
-        notes.append("Test rows had no part in training.")
-    if scores:
-        guess = "mean" if model.spec.task == "regression" else "class frequencies"
-        notes.append(f"A baseline always predicts the training rows' {guess}.")
-    elif model.history:
+    scores, notes = dict(model.scores), list(summaries.notes(model.spec, model.scores))
+    if not scores and model.history:
         notes.append("No rows were held out in training.")
     if sample and not held:
         scores["these rows"] = sample.scores()
         notes.append(f"“These rows” are the {sample}.")
-    if scores and model.spec.positive_class is not None:
-        notes.append(f"F1 and AUC are for the class “{model.spec.positive_class}”.")
     if scores:
-        yield _div("wide", html_table(score_rows(scores)))
+        notes += summaries.class_notes(model.spec, model.threshold)
+        yield _div("wide", html_table(summaries.score_rows(scores)))
+    if summaries.class_rows(scores):
+        yield _div("wide", html_table(summaries.class_rows(scores)))
+    for warning in summaries.warnings(model.spec, model.encoding.targets, model.scores):
+        yield f'<p class="notice rows">{escape(warning)}</p>'
     if notes:
         yield _paragraph(sentences(*notes))
 
@@ -118,7 +114,7 @@ def _charts(model: Model, sample: Sample | None, held: Sample | None, rows: bool
         pictures.append(_picture(charts.history(model), "Learning curves"))
     if sample:
         pictures += _error_charts(held or sample, rows)
-    if sample and len(model.encoding.columns) > 1:
+    if sample and len(model.encoding.columns) > 1 and has_loss(model.spec):
         shuffled = held if held and not held.out_of_fold else sample
         pictures.append(_picture(charts.draw_importance(shuffled), "Importance of each column"))
     if pictures:
@@ -131,7 +127,7 @@ def _error_charts(sample: Sample, rows: bool) -> Iterator[str]:
         yield _picture(charts.draw_confusion(sample), "Confusion matrix")
     if model.classes:
         yield _picture(charts.draw_calibration(sample), "Calibration")
-    elif rows:
+    elif rows and Output(model).has_targets:
         for i in _outputs(model):
             about = f"Predicted against actual {Output(model, i).name}"
             yield _picture(charts.draw_predicted(sample, i), about)

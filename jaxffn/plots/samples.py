@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxffn.data.splits import split
 from jaxffn.errors import DataError, log, without_notices
-from jaxffn.network.heads import Binary, Outcome, Softmax
+from jaxffn.network.heads import Binary, Outcome, Softmax, with_class_weights
 from jaxffn.tables.request import Request
 from jaxffn.tables.sources import Rows, is_streamed
 from jaxffn.tables.table import Label, Table
-from jaxffn.workflows.members import out_of_fold
+from jaxffn.workflows.blending import out_of_fold
+from jaxffn.workflows.dividing import InMemory
 from jaxffn.workflows.model import Model, check_model, member
 from jaxffn.workflows.preparing import test_file
-from jaxffn.workflows.scoring import examples_for, outcome_of, scores
+from jaxffn.workflows.scoring import examples_for, has_loss, outcome_of, scores
 
 UNREADABLE = (DataError, OSError, ImportError)
 
@@ -26,7 +26,8 @@ class Output:
 
     def __init__(self, model: Model, index: int = 0) -> None:
         self.head, self.targets, self.index = model.head, model.encoding.targets, index
-        self.count = 1 if self.targets.task == "classification" else self.targets.units
+        self.terms = model.terms
+        self.count = 1 if self.targets.task == "classification" else self.head.width
         if index not in range(self.count):
             raise DataError(f"`output` must be from 0 to {self.count - 1}, not {index!r}.")
 
@@ -35,7 +36,7 @@ class Output:
         names = self.targets.names
         if self.targets.task == "classification":
             return names[0] if len(names) == 1 else "class"
-        if names:
+        if len(names) == self.count:
             return names[self.index]
         return f"output {self.index + 1}" if self.count > 1 else "y"
 
@@ -51,14 +52,21 @@ class Output:
             head, estimate = Binary(head.spec), estimate[:, [self.index]]
         if isinstance(head, Binary | Softmax):
             return head.log_probabilities(estimate.astype(float))
-        return self.actual(head.answer(estimate))
+        return head.restored(estimate, self.terms)[:, self.index]
 
     def actual(self, y: np.ndarray) -> np.ndarray:
         """(rows,) from encoded targets: amounts in the target's units, or class numbers."""
-        values = y.reshape(len(y), -1)[:, self.index]
+        y = y.reshape(len(y), -1)
         if self.classes:
-            return values.astype(int)
-        return values * self.targets.scale[self.index] + self.targets.center[self.index]
+            return y[:, self.index].astype(int)
+        if not self.has_targets:
+            return np.full(len(y), np.nan)
+        return self.terms.restored(y)[:, self.index]
+
+    @property
+    def has_targets(self) -> bool:
+        """Outputs of the user's own may stand for none."""
+        return bool(self.classes) or self.count == self.targets.units
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +79,8 @@ class Sample:
     """What follows the count in a caption, such as `test rows`."""
     out_of_fold: Outcome | None = None
     """For an ensemble, each row's answer from the members that did not train on it."""
+    first_fold: Table | None = None
+    """Those of them that its first member held out."""
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -143,13 +153,27 @@ def held_out(sample: Sample) -> Sample | None:
 
 
 def _scores_as_recorded(sample: Sample, kind: str) -> bool:
-    found, recorded = sample.scores(), sample.model.scores[kind]
-    names = [name for name in ("log_loss", "rmse", "mae") if name in recorded]
+    model = sample.model
+    if kind == "validation" and (model.members or model.spec.has_backtest):
+        return _loss_as_recorded(model, sample.first_fold or sample.table)
+    found, recorded = sample.scores(), model.scores[kind]
+    names = [name for name in ("log_loss", "rmse", "mae") if name in recorded] or ["loss"]
     return all(np.isclose(found.get(n, np.nan), recorded[n], rtol=1e-4, atol=0) for n in names)
 
 
+def _loss_as_recorded(model: Model, table: Table) -> bool:
+    """Where the scores are of other weights than those kept, the first member's history tells."""
+    first = member(model, 0)
+    if not has_loss(model.spec):
+        return False
+    estimate, y, weight = outcome_of(first, table)
+    weight = with_class_weights(model.spec, y, weight, estimate.shape)
+    loss = first.head.loss(estimate.astype(float), y, weight)
+    return bool(np.isclose(first.history.get("validation_loss", []), loss, 2e-4, 1e-7).any())
+
+
 def _test_rows(model: Model, table: Table) -> Sample | None:
-    _, rows = split(model.spec, table, np.arange(len(table)), own_validation=False)
+    rows = InMemory(model.spec, table, np.arange(len(table)), own_validation=False).test
     tested = table.take(rows) if len(rows) else test_file(model.spec, model.encoding)
     return Sample(model, tested, "test rows") if tested else None
 
@@ -158,7 +182,7 @@ def _validation_rows(model: Model, table: Table) -> Sample | None:
     spec = model.spec
     if isinstance(spec.train.validation, str):
         return Sample(model, examples_for(model, spec.train.validation), "validation rows")
-    splits, _ = split(spec, table, np.arange(len(table)), own_validation=False)
+    splits = InMemory(spec, table, np.arange(len(table)), own_validation=False).splits
     if len(splits) == 1:
         held = splits[0].held_out
         return Sample(model, table.take(held), "validation rows") if len(held) else None
@@ -172,8 +196,8 @@ def _validation_rows(model: Model, table: Table) -> Sample | None:
         outcomes.append(outcome._replace(estimate=outcome.estimate.astype(float)))
     held = np.concatenate([splits[fold].held_out for fold in np.unique(folds)])
     blend = out_of_fold(model.head, outcomes, folds, np.array(model.member_weights))
-    kind = "rows, each answered by the members that did not train on it"
-    return Sample(model, table.take(held), kind, blend)
+    kind = "rows that chose the weights, each answered by the members that did not train on it"
+    return Sample(model, table.take(held), kind, blend, table.take(splits[folds[0]].held_out))
 
 
 def _folds(model: Model) -> np.ndarray:

@@ -231,7 +231,7 @@ class Surface:
 
     def __init__(self, axes: Axes, plane: Plane, output: Output) -> None:
         self.axes, self.plane, self.output = axes, plane, output
-        self.actual = output.actual(plane.sample.y) if plane.sample else None
+        self.actual = output.actual(plane.sample.y) if plane.sample and output.has_targets else None
         self.scale: Normalize | None = None
         axes.set_xlim(*plane.limits[0])
         if len(plane.names) == 2:

@@ -174,17 +174,22 @@ class Data(FileFormat):
         description="The most inputs that one column may take. One with more categories keeps "
         "the commonest or, under `embedding.category_units`, is embedded.",
     )
-    target_scale: Literal["none", "standard"] | None = Field(
+    target_scale: Literal["none", "standard", "log"] | None = Field(
         None,
-        description="How regression targets are scaled. If left out, `standard` under a linear "
-        "output and `none` under any other.",
+        description="How regression targets are scaled; `log` standardises their logarithms. If "
+        "left out, `standard` under a linear output, `poisson` or `gamma`, and else `none`.",
     )
     weight: Name | None = Field(None, description="A column of sample weights.")
     group: Name | None = Field(
         None, description="A column whose equal values stay on one side of every split."
     )
     time: Name | None = Field(
-        None, description="A column that orders the rows; the newest are then held out."
+        None, description="A column that orders the rows; scores are then of the newest."
+    )
+    backtest: Flag = Field(
+        True,
+        description="With `time`: score a second run that stops short of the newest rows, and "
+        "train the model through the last. If false, it validates on them and never learns them.",
     )
     test: Fraction | str = Field(
         0.0, description="A share of the rows, or a file, that is scored once after training."

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from jaxffn.spec.fields import Node, Path
 from jaxffn.spec.layers import Dense, Embedding
+from jaxffn.spec.losses import Gaussian, Own
 from jaxffn.spec.schema import Spec, Train
 
 L = TypeVar("L", bound=Dense)
@@ -30,7 +31,10 @@ def for_prediction(spec: Spec) -> Spec:
         sizes = {"numbers", "bins", "units", "categories", "category_units"}
         shape = spec.embedding.model_dump(include=sizes)
         embedding = Embedding.model_construct(**shape)
-    changes = {"embedding": embedding, "loss": None, "train": Train()}
+    loss = None  # but for those that give the outputs another meaning
+    if isinstance(spec.loss, Gaussian | Own) and spec.implied_task == "regression":
+        loss = spec.loss.model_validate({"name": spec.loss.name})  # without its function
+    changes = {"embedding": embedding, "loss": loss, "train": Train()}
     return _network(spec, _TRAINING_ONLY).model_copy(update=changes)
 
 
@@ -42,7 +46,7 @@ def _network(spec: Spec, reset: Iterable[str]) -> Spec:
         defaults = {key: fields[key].default for key in reset if key in fields}
         return layer.model_copy(update={**defaults, "weights": None, "bias": bool(layer.bias)})
 
-    unused = dict.fromkeys(("data", "search", "positive_class"))
+    unused = dict.fromkeys(("data", "search", "positive_class", "threshold"))
     layers = {"hidden": tuple(map(bare, spec.hidden)), "output": bare(spec.output)}
     return spec.model_copy(update={"name": "network", **unused, **layers})
 

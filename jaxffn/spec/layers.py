@@ -25,7 +25,9 @@ from jaxffn.text import suggest
 class PlainActivation(Node):
     """An activation without parameters."""
 
-    name: Literal["linear", "relu", "sigmoid", "tanh", "softmax", "step", "selu", "silu", "mish"]
+    name: Literal[
+        "linear", "relu", "sigmoid", "tanh", "softmax", "step", "selu", "silu", "mish", "exp"
+    ]
 
 
 class HardSigmoid(Node):
@@ -98,8 +100,7 @@ def _activation(value: Any, info: ValidationInfo) -> Any:
 
 
 def _origin(value: Any) -> str:
-    name = value["name"] if isinstance(value, dict) else value.name
-    return "built in" if name in ACTIVATIONS else "custom"
+    return "custom" if "function" in dict(value) else "built in"
 
 
 Activation = Annotated[

@@ -16,6 +16,7 @@ from jaxffn.spec import rules
 from jaxffn.spec.data import BUILT_IN
 from jaxffn.spec.document import MAX_BYTES, Document, Problem, change, parse, plain, scalar
 from jaxffn.spec.layers import ACTIVATIONS, CustomActivation
+from jaxffn.spec.losses import Own
 from jaxffn.spec.messages import explain
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.text import suggest
@@ -50,7 +51,25 @@ def override(spec: Spec, changes: Mapping[str, Any]) -> Spec:
         raise SpecError(f"Expected a Spec, from ffn.load_spec, not a {type(spec).__name__}.")
     if spec.train.weight_by_class and any(key.startswith("train.class_weight") for key in changes):
         changes = {"train.weight_by_class": None, **changes}  # it follows from the old value
-    return load_with(spec, changes, own_activations(spec))
+    changed = load_with(spec, changes, own_activations(spec))
+    if isinstance(spec.loss, Own) and changed.loss and changed.loss.name == spec.loss.name:
+        return changed.model_copy(update={"loss": spec.loss})  # with its function
+    return changed
+
+
+def with_own_loss(spec: Spec, loss: Any = None, objective: Any = None) -> Spec:
+    """The spec with a function of the user's as its loss, if one is given."""
+    if loss is None and objective is None:
+        return spec
+    if loss is not None and objective is not None:
+        raise SpecError("`loss` and `objective` each replace the spec's loss. Pass one of them.")
+    own = Own.model_construct(name="own_objective", function=objective)
+    if loss is not None:
+        own = Own.model_construct(name="own_loss", function=loss)
+    if not callable(own.function):
+        raise SpecError(f"`{own.keyword}` takes a function. Put a name in the spec instead.")
+    task = spec.implied_task if spec.loss else spec.task  # the old loss may have implied it
+    return spec.model_copy(update={"loss": own, "task": task} if task else {"loss": own})
 
 
 def recipe(task: Task, changes: Mapping[str, Any]) -> Spec:
@@ -85,7 +104,8 @@ def load_with(
     source: SpecSource, changes: Mapping[str, Any], activations: Activations | None = None
 ) -> Spec:
     """Load and change in one go, so that a change can mend the file."""
-    taken = sorted(set(activations or ()) & set(ACTIVATIONS))
+    # Models of format 1 may have an `exp` of the user's own.
+    taken = sorted(set(activations or ()) & set(ACTIVATIONS) - {"exp"})
     if taken:
         raise SpecError(f"{taken[0]!r} is a built-in activation. Give yours another name.")
     document = Document("", plain(source)) if isinstance(source, Spec | Mapping) else _read(source)

@@ -6,13 +6,14 @@ from pydantic import ValidationError
 
 from jaxffn.spec.document import Problem
 from jaxffn.spec.fields import Path, thaw
-from jaxffn.spec.layers import Layer
+from jaxffn.spec.layers import ACTIVATIONS, Layer
+from jaxffn.spec.losses import Gamma, Gaussian, Own, Poisson
 from jaxffn.spec.optimizers import Sgd
 from jaxffn.spec.schema import SCORES, Range, Spec
 
 
 def problems(spec: Spec) -> Iterator[Problem]:
-    for rule in (_shapes, _scaling, _task, _training, _lbfgs, _search):
+    for rule in (_shapes, _scaling, _task, _amounts, _threshold, _training, _lbfgs, _search):
         yield from rule(spec)
 
 
@@ -61,8 +62,9 @@ def _task(spec: Spec) -> Iterator[Problem]:
     task, units = spec.task, spec.widths[-1]
     activation = spec.output.activation.name if spec.output.activation else None
     at = ("output", "activation")
-    if task and spec.loss and (spec.loss.name == "cross_entropy") == (task == "regression"):
-        yield ("loss",), f"{spec.loss.name} does not fit {task}. Leave `loss` out, or set `task`."
+    loss = None if isinstance(spec.loss, Own) else spec.loss
+    if task and loss and (loss.name == "cross_entropy") == (task == "regression"):
+        yield ("loss",), f"{loss.name} does not fit {task}. Leave `loss` out, or set `task`."
     if activation == "softmax" and units == 1:
         yield at, "a softmax of one unit is always 1. Use sigmoid, or one unit for each class."
     elif activation and task in ("classification", "multilabel"):
@@ -82,6 +84,33 @@ def _task(spec: Spec) -> Iterator[Problem]:
     for path, score in scores.items():
         if task and score not in ("loss", *SCORES[task]):
             yield path, f"{task} has no {score}. Choose from: loss, {', '.join(SCORES[task])}."
+
+
+def _amounts(spec: Spec) -> Iterator[Problem]:
+    activation, units, at = spec.output_activation, spec.widths[-1], ("output", "activation")
+    is_log = spec.implied_task == "regression" and spec.target_scale == "log"
+    if isinstance(spec.loss, Poisson | Gamma):
+        name = spec.loss.name
+        if activation.name in ACTIVATIONS and activation.name not in ("exp", "softplus", "sigmoid"):
+            yield at, f"{name} needs outputs above 0. Leave it out, or set exp or softplus."
+        if is_log:
+            yield ("data", "target_scale"), f"{name} works on the amounts themselves. Leave it out."
+    elif (is_log or isinstance(spec.loss, Gaussian)) and activation.name != "linear":
+        yield at, "must be linear, since outputs are logarithms here. Leave it out."
+    if isinstance(spec.loss, Gaussian) and units and units % 2:
+        yield ("output", "units"), "gaussian needs two for each target. Leave it out."
+
+
+def _threshold(spec: Spec) -> Iterator[Problem]:
+    if spec.threshold is None:
+        return
+    task, at = spec.implied_task, ("threshold",)
+    if task == "regression":
+        yield at, "is for two classes or for labels, not regression."
+    if spec.task == "classification" and (spec.widths[-1] or 1) > 2:
+        yield at, f"is for two classes, not {spec.widths[-1]}. Use train.class_weight for more."
+    if task == "multilabel" and isinstance(spec.threshold, str) and spec.threshold != "f1":
+        yield at, "for several labels, give a number or f1."
 
 
 def _training(spec: Spec) -> Iterator[Problem]:

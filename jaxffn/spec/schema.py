@@ -21,20 +21,34 @@ from jaxffn.spec.fields import (
     Whole,
 )
 from jaxffn.spec.layers import Activation, Dense, Embedding, Hidden, Output, PlainActivation
-from jaxffn.spec.losses import AnyLoss, CrossEntropy, Loss, Squared
+from jaxffn.spec.losses import AnyLoss, CrossEntropy, Gamma, Loss, Own, Poisson, Squared
 from jaxffn.spec.optimizers import Adam, NamedSchedule, Optimizer, Schedule
 from jaxffn.spec.static import static_pytree
 from jaxffn.text import html_table
 
 Task: TypeAlias = Literal["classification", "multilabel", "regression"]
 Score: TypeAlias = Literal[
-    "loss", "accuracy", "balanced_accuracy", "f1", "auc", "log_loss", "brier", "rmse", "mae", "r2"
+    "loss",
+    "accuracy",
+    "balanced_accuracy",
+    "precision",
+    "recall",
+    "f1",
+    "auc",
+    "average_precision",
+    "log_loss",
+    "brier",
+    "rmse",
+    "mae",
+    "r2",
 ]
+_OF_LABELS = ("precision", "recall", "f1", "auc", "average_precision", "log_loss", "brier")
 SCORES: dict[Task, tuple[str, ...]] = {
-    "classification": ("accuracy", "balanced_accuracy", "f1", "auc", "log_loss", "brier"),
-    "multilabel": ("accuracy", "f1", "auc", "log_loss", "brier"),
+    "classification": ("accuracy", "balanced_accuracy", *_OF_LABELS),
+    "multilabel": ("accuracy", *_OF_LABELS),
     "regression": ("rmse", "mae", "r2"),
 }
+Probability = Annotated[Number, Field(gt=0, lt=1)]
 Folds = Annotated[Count, Field(ge=2, le=1000)]
 
 
@@ -97,8 +111,11 @@ class Train(Node):
         description="The share of the rows held out, or a file. "
         "0 trains on every row and keeps the last weights.",
     )
+    copies: Literal["together", "apart"] = Field(
+        "together", description="Whether copies of a row stay on one side of every split."
+    )
     validation_rows: Count = Field(100_000, description="The most rows that a share holds out.")
-    validate_every: Count | Annotated[Number, Field(gt=0, lt=1)] | None = Field(
+    validate_every: Count | Probability | None = Field(
         None,
         description="Steps between validations, or below 1 a share of the run. Else an epoch.",
     )
@@ -173,7 +190,12 @@ class Spec(Node):
         None, description="Cross-entropy for classes and squared error for amounts if left out."
     )
     positive_class: Name | None = Field(
-        None, description="Of two classes, the one that F1 and AUC score; the last if left out."
+        None, description="Of two classes, the one to score and decide on; the last if left out."
+    )
+    threshold: Probability | Literal["f1", "accuracy", "balanced_accuracy"] | None = Field(
+        None,
+        description="The least probability at which the positive class, or a label, is predicted. "
+        "Or a score, for the threshold that maximises it on the held-out rows.",
     )
     dtype: Literal["float32", "bfloat16", "float64"] = Field(
         "float32", description="`bfloat16` computes in it and keeps float32 params."
@@ -236,7 +258,7 @@ class Spec(Node):
         if self.task:
             return self.task
         activation = self.output.activation.name if self.output.activation else None
-        if self.loss:
+        if self.loss and not isinstance(self.loss, Own):
             for_classes = isinstance(self.loss, CrossEntropy)
         elif activation:
             for_classes = activation in ("softmax", "sigmoid", "step")
@@ -253,6 +275,8 @@ class Spec(Node):
         """The one that the spec states, or else the one that suits its task."""
         if self.output.activation:
             return self.output.activation
+        if isinstance(self.loss, Poisson | Gamma):
+            return PlainActivation(name="exp")
         if self.implied_task in ("regression", None):
             return PlainActivation(name="linear")
         if self.implied_task == "classification" and self.widths[-1] != 1:
@@ -269,12 +293,25 @@ class Spec(Node):
         return CrossEntropy(name="cross_entropy")
 
     @property
-    def target_scale(self) -> Literal["none", "standard"]:
+    def target_scale(self) -> Literal["none", "standard", "log"]:
         """How amounts are scaled. A sigmoid could not reach a standardised target."""
         if self.data is None:
             return "none"
-        bounded = self.implied_task == "regression" and self.output_activation.name != "linear"
-        return self.data.target_scale or ("none" if bounded else "standard")
+        if self.data.target_scale or self.implied_task != "regression":
+            return self.data.target_scale or "standard"
+        is_free = self.output_activation.name == "linear" or isinstance(self.loss, Poisson | Gamma)
+        return "standard" if is_free and not isinstance(self.loss, Own) else "none"
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether its amounts cannot fall below 0, so that they must be scaled but not centred."""
+        is_exp = self.output.activation == PlainActivation(name="exp")
+        return is_exp or isinstance(self.loss, Poisson | Gamma)
+
+    @property
+    def has_backtest(self) -> bool:
+        """Whether the newest rows are to score a trial run, and not to validate the members."""
+        return bool(self.data and self.data.time and self.data.backtest)
 
     @property
     def test_share(self) -> float:

@@ -27,7 +27,7 @@ def variants(spec: Spec) -> list[Spec]:
 
 
 def _shared(spec: Spec) -> Any:
-    same = ("validation", "validation_rows", "class_weight", "ensemble")
+    same = ("validation", "validation_rows", "copies", "class_weight", "ensemble")
     return for_prediction(spec), spec.data, [getattr(spec.train, key) for key in same]
 
 

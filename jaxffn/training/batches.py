@@ -13,10 +13,12 @@ from jax.sharding import Mesh
 
 from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.errors import SpecError
+from jaxffn.network.heads import Terms, head_of
 from jaxffn.network.params import Params, count_in_use, dtype_of, merge, shapes, written
-from jaxffn.spec.schema import Spec
+from jaxffn.spec.schema import Spec, Train
+from jaxffn.training.baselines import Linear, linear_model
 from jaxffn.training.devices import aligned_zeros, bucket, from_each_host, place, portable, round_up
-from jaxffn.training.loop import Validation
+from jaxffn.training.loop import PARTS, Validation
 from jaxffn.training.starts import linear_layers, unused_codes
 
 BLOCK_ROWS = 2**17
@@ -50,14 +52,20 @@ class Dataset:
     """The inputs that a linear model reads."""
     coded_numbers: int
     """How many of the last columns of codes are numbers."""
-    target_scale: np.ndarray
-    positive: int
+    terms: Terms
+    groups: np.ndarray | None = None
+    """Equal for rows that must stay on one side of a split."""
     stream: Stream | None = None
     _placed: dict[Mesh, Batch] = field(default_factory=dict)
 
     @property
     def padding(self) -> int:
         return len(self.rows.weight) - 1
+
+    def parts(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """For each of these rows, one of `count` random parts. A group's rows share theirs."""
+        names, ranks = np.unique(rows if self.groups is None else self.groups[rows], False, True)
+        return np.random.default_rng(0).permutation(len(names))[ranks] * count // len(names)
 
     def on(self, mesh: Mesh) -> Batch:
         if mesh not in self._placed:
@@ -83,26 +91,22 @@ class Member:
     train: np.ndarray  # row numbers; unused with a stream
     validation: np.ndarray
     given: Params | None = None  # by the user, to start from
+    cross_fits: bool = False  # whether to keep answers that its validation rows did not choose
 
     @property
     def validates(self) -> bool:
         return len(self.validation) > 0
 
+    @property
+    def cross_fitted(self) -> int:
+        """Room for the validation rows whose answers the loop is to keep."""
+        chooses = self.cross_fits and self.spec.train.keep == "best"
+        return bucket(len(self.validation)) if chooses else 0
+
     @cached_property
     def plan(self) -> Plan:
-        train, stream = self.spec.train, self.dataset.stream
-        counts = stream.counts if stream else (len(self.train),)
-        batch = bucket(max(counts))
-        if train.batch_size != "full":
-            size = _auto_batch(sum(counts)) if train.batch_size == "auto" else train.batch_size
-            batch = min(batch, math.ceil(size / len(counts)))
-        epoch = math.ceil(max(counts) / batch)
-        total = max(train.epochs * epoch, round_up(train.min_steps or 0, epoch))
-        total = train.steps or min(total, train.max_steps or total)
-        if total >= 2**31:
-            raise SpecError(f"The run has {total:,} steps; the limit is 2^31. Lower train.epochs.")
-        every = train.validate_every or epoch
-        return Plan(batch, epoch, math.ceil(every * total if every < 1 else every), total)
+        stream = self.dataset.stream
+        return plan_of(self.spec.train, stream.counts if stream else (len(self.train),))
 
     @property
     def patience(self) -> int | None:
@@ -130,14 +134,20 @@ class Member:
         spec, dataset = self.spec, self.dataset
         start = jax.tree.map(lambda like: np.broadcast_to(np.nan, like.shape), shapes(spec))
         if spec.train.linear_start:
-            rows = self._sample(min(LINEAR_ROWS, SAMPLE_VALUES // spec.sizes[0] + 2))
-            start["layers"] = linear_layers(spec, dataset.linear, rows)
+            start["layers"] = linear_layers(spec, dataset.linear, self.linear)
         elif dataset.coded_numbers:
-            rows = self._sample(SAMPLE_VALUES // spec.sizes[0] // 4 + 2)
+            rows = self.sample(SAMPLE_VALUES // spec.sizes[0] // 4 + 2)
             start["embedding"] |= unused_codes(spec, dataset.linear, rows, dataset.coded_numbers)
         return jax.tree.map(lambda a: a.astype(dtype_of(spec)), merge(start, written(spec)))
 
-    def _sample(self, most: int) -> Batch:
+    @cached_property
+    def linear(self) -> Linear:
+        """The linear model of its training rows, on `dataset.linear`."""
+        rows = self.sample(min(LINEAR_ROWS, SAMPLE_VALUES // self.spec.sizes[0] + 2))
+        x = rows.numbers[:, self.dataset.linear].astype(float)
+        return linear_model(head_of(self.spec), x, rows.y, rows.weight)
+
+    def sample(self, most: int) -> Batch:
         """Training rows from all over the data. Their numbers are all of the network's inputs."""
         rows = self._some_rows(most)
         return rows._replace(numbers=dense(np, rows.numbers, rows.codes, self.dataset.categories))
@@ -156,6 +166,21 @@ class Member:
     def flops(self) -> int:
         """The arithmetic in one step: a product forward and two back."""
         return 6 * count_in_use(self.spec) * self.plan.batch
+
+
+def plan_of(train: Train, counts: Sequence[int]) -> Plan:
+    """For so many training rows on each host."""
+    batch = bucket(max(counts))
+    if train.batch_size != "full":
+        size = _auto_batch(sum(counts)) if train.batch_size == "auto" else train.batch_size
+        batch = min(batch, math.ceil(size / len(counts)))
+    epoch = math.ceil(max(counts) / batch)
+    total = max(train.epochs * epoch, round_up(train.min_steps or 0, epoch))
+    total = train.steps or min(total, train.max_steps or total)
+    if total >= 2**31:
+        raise SpecError(f"The run has {total:,} steps; the limit is 2^31. Lower train.epochs.")
+    every = train.validate_every or epoch
+    return Plan(batch, epoch, math.ceil(every * total if every < 1 else every), total)
 
 
 def _auto_batch(rows: int) -> int:
@@ -207,8 +232,10 @@ def validation_of(members: Sequence[Member], mesh: Mesh, batch_sized: bool) -> V
     for row, member in zip(order, members, strict=True):
         row[: len(member.validation)] = member.validation
     batches, weight = order.reshape(len(members), -1, size), dataset.sample_weight[order]
-    placed = place((batches, weight, dataset.target_scale, dataset.positive), mesh)
-    return Validation(dataset.on(mesh), *placed)
+    parts = np.zeros_like(order) if members[0].cross_fitted else None
+    for row, member in zip(() if parts is None else parts, members, strict=False):
+        row[: len(member.validation)] = dataset.parts(member.validation, PARTS)
+    return Validation(dataset.on(mesh), *place((batches, weight, parts, dataset.terms), mesh))
 
 
 def _in_memory(members: Sequence[Member], mesh: Mesh, step: int) -> Block:

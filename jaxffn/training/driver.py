@@ -16,6 +16,7 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
+from jaxffn.network.metrics import RANKINGS
 from jaxffn.network.params import (
     Params,
     capacity,
@@ -29,24 +30,17 @@ from jaxffn.network.params import (
 from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import architecture, bind, for_training, hyperparameters, in_use
 from jaxffn.spec.loader import own_activations
+from jaxffn.spec.losses import Own
 from jaxffn.spec.schema import Spec
 from jaxffn.training.batches import Blocks, Member, validation_of
 from jaxffn.training.devices import cores, max_over_hosts, meshes, place, portable
 from jaxffn.training.kernels import Mode
 from jaxffn.training.loop import ROUNDS_A_CALL, Clock, Program, Run, Validation, compiled, first_run
 from jaxffn.training.optimizers import optimizer
-from jaxffn.training.step import LossFunction
 
 SECONDS_A_CALL = 0.2
 KERNEL_FLOPS = 3e6  # below this a step's operations cost more to dispatch than to run
 TINY_FLOPS = 3e5  # below this, stacking members pays even on a CPU
-
-
-class Custom(NamedTuple):
-    """What the user passed in place of the spec's own."""
-
-    optimizer: optax.GradientTransformation | None = None
-    loss: LossFunction | None = None
 
 
 @dataclass
@@ -107,7 +101,9 @@ def _layout(
     spec = bind(shared, dict.fromkeys(paths, 0.5))
     transformation = own or optimizer(spec, 1)
     return jax.eval_shape(
-        lambda: first_run(spec, transformation, np.uint32(0), None, member.validates)
+        lambda: first_run(
+            spec, transformation, np.uint32(0), None, member.validates, member.cross_fitted
+        )
     )
 
 
@@ -210,15 +206,16 @@ class _Stack:
 def train(
     members: Sequence[Member],
     progress: Sequence[Progress],
-    custom: Custom,
+    own: optax.GradientTransformation | None,
     devices: int | None,
     one_round: bool = False,
 ) -> Generator[None, None, None]:
     """Advance the members to their ends, and yield whenever their progress has changed.
 
     Between yields, all of it is at rest. With `one_round`, a call ends at each validation.
+    `own` is an optimizer of the user's.
     """
-    waiting = deque(_stacks(members, progress, custom, devices))
+    waiting = deque(_stacks(members, progress, own, devices))
     places = {one.program.mesh for one in waiting}
     workers = len(places)
     if jax.default_backend() == "cpu" and all(mesh.size == 1 for mesh in places):
@@ -248,7 +245,10 @@ def train(
 
 
 def _stacks(
-    members: Sequence[Member], progress: Sequence[Progress], custom: Custom, devices: int | None
+    members: Sequence[Member],
+    progress: Sequence[Progress],
+    own: optax.GradientTransformation | None,
+    devices: int | None,
 ) -> list[_Stack]:
     """Sort the unfinished members into stacks, and the stacks onto devices."""
     places = meshes(devices, len(members), max(member.flops for member in members))
@@ -262,15 +262,15 @@ def _stacks(
         alike = Counter(_timetable(members[i]) for i in family)
         for (timetable, *_), group in groups.items():
             first = members[group[0]]
-            categories, validates = first.dataset.categories, first.validates
+            categories, validation = first.dataset.categories, (first.validates, first.cross_fitted)
             width = _width(first, alike[timetable], places)
-            mode = _mode(first, custom, places[0], crowded=len(members) >= cores() * width)
+            mode = _mode(first, bool(own), places[0], crowded=len(members) >= cores() * width)
             if width == 1:
                 group = [i for i in group if not progress[i].done]
             for start in range(0, len(group), width):
-                own, mesh = group[start : start + width], places[len(stacks) % len(places)]
-                program = Program(shared, paths, categories, mesh, mode, width, validates, *custom)
-                stacked, runs = [members[i] for i in own], [progress[i] for i in own]
+                some, mesh = group[start : start + width], places[len(stacks) % len(places)]
+                program = Program(shared, paths, categories, mesh, mode, width, *validation, own)
+                stacked, runs = [members[i] for i in some], [progress[i] for i in some]
                 stacks.append(_Stack(program, stacked, runs))
     return [one for one in stacks if not one.done]
 
@@ -288,7 +288,14 @@ def _families(members: Sequence[Member]) -> list[tuple[Spec, tuple[Path, ...], l
 def _timetable(member: Member) -> Hashable:
     """Equal for members of one architecture that can advance in step."""
     snapshots = member.spec.train.snapshots
-    return member.dataset, member.plan, member.validates, member.patience, snapshots
+    return (
+        member.dataset,
+        member.plan,
+        member.validates,
+        member.cross_fitted,
+        member.patience,
+        snapshots,
+    )
 
 
 def _width(member: Member, members: int, places: list[Mesh]) -> int:
@@ -304,10 +311,10 @@ def _width(member: Member, members: int, places: list[Mesh]) -> int:
     return max(1, min(math.ceil(members / len(places)), capacity() // (4 * size), 256))
 
 
-def _mode(member: Member, custom: Custom, mesh: Mesh, crowded: bool) -> Mode:
+def _mode(member: Member, has_own_optimizer: bool, mesh: Mesh, crowded: bool) -> Mode:
     if member.flops >= KERNEL_FLOPS:
         return "serial" if crowded else "parallel"
-    if any(custom) or mesh.size > 1 or not _fits_one_kernel(member):
+    if has_own_optimizer or mesh.size > 1 or not _fits_one_kernel(member):
         return "serial"
     return "tiny kernel" if member.flops < TINY_FLOPS else "kernel"
 
@@ -315,9 +322,11 @@ def _mode(member: Member, custom: Custom, mesh: Mesh, crowded: bool) -> Mode:
 def _fits_one_kernel(member: Member) -> bool:
     """One kernel cannot hold a sort, a library's call, or whatever a user's function may need."""
     spec, batch = member.spec, member.plan.batch
-    if own_activations(spec) or spec.embedding or spec.dtype == "bfloat16":
+    if own_activations(spec) or isinstance(spec.loss, Own):
         return False
-    if spec.train.optimizer.name in ("lbfgs", "muon") or spec.train.monitor == "auc":
+    if spec.embedding or spec.dtype == "bfloat16":
+        return False
+    if spec.train.optimizer.name in ("lbfgs", "muon") or spec.train.monitor in RANKINGS:
         return False
     if len(spec.hidden) > 50:  # compiling one kernel grows faster than its length
         return False

@@ -21,9 +21,11 @@ from jaxffn.spec.hyperparameters import bind, is_on
 from jaxffn.spec.schema import Spec
 from jaxffn.training import kernels
 from jaxffn.training.optimizers import optimizer
-from jaxffn.training.step import LossFunction, State, data_loss, init_state, update
+from jaxffn.training.step import State, init_state, update
 
 ROUNDS_A_CALL = 1024
+PARTS = 5
+"""Held-out rows fall into so many parts, so that what is chosen for one rests on the others."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Program:
     mode: kernels.Mode
     members: int
     validates: bool
+    cross_fitted: int  # rows
     optimizer: optax.GradientTransformation | None
-    loss: LossFunction | None
 
     def bound(self, values: Array, steps: Array) -> tuple[Spec, optax.GradientTransformation]:
         """One member's spec and optimizer, from its hyperparameters."""
@@ -52,8 +54,8 @@ class Validation(NamedTuple):
     rows: Values  # a Batch
     order: Values  # (members, batches, batch size) row numbers
     weight: Values  # (members, batches * batch size): for the score, without class weights
-    scale: Values  # (units,): back to the target's units
-    positive: Values  # the class that F1 and AUC are for
+    parts: Values  # of the same shape, if they are cross-fitted
+    terms: Values  # Terms
 
 
 class Clock(NamedTuple):
@@ -67,6 +69,13 @@ class Clock(NamedTuple):
     patience: Values
 
 
+class CrossFit(NamedTuple):
+    """The validation rows' answers. Each is from the round that the other parts' rows chose."""
+
+    sums: Array  # (rows, units): NaN until a round has ended
+    best_scores: Array  # (PARTS,): of all rows but each part's, signed so that lower is better
+
+
 class Run(NamedTuple):
     """One member's progress. A checkpoint names its tensors after these fields."""
 
@@ -78,6 +87,7 @@ class Run(NamedTuple):
     rounds: Array
     stopped: Array
     average: Params | None  # None without `train.average`
+    cross_fit: CrossFit | None  # None outside an ensemble
 
     @property
     def latest(self) -> Params:
@@ -102,10 +112,12 @@ def first_run(
     seed: Any,
     given: Params | None,
     validates: bool,
+    cross_fitted: int,
 ) -> Run:
     """`given` has NaN for what is to be drawn, so that every kind of start compiles as one."""
     key, dtype = jax.random.key(seed), dtype_of(spec)
     params = init(spec, key) if given is None else filled(given, init(spec, key))
+    sums = jnp.full((cross_fitted, spec.sizes[-1]), jnp.nan, dtype)
     return Run(
         state=init_state(spec, optimizer, params, key=key),
         sums=jnp.zeros(2, dtype),
@@ -115,12 +127,13 @@ def first_run(
         rounds=jnp.int32(0),
         stopped=jnp.array(False),
         average=params if is_on(spec.train.average) else None,
+        cross_fit=CrossFit(sums, jnp.full(PARTS, jnp.inf, dtype)) if cross_fitted else None,
     )
 
 
 def start(program: Program, hyperparameters: Array, seed: Array, given: Params | None) -> Run:
     spec, transformation = program.bound(hyperparameters, jnp.int32(1))
-    return first_run(spec, transformation, seed, given, program.validates)
+    return first_run(spec, transformation, seed, given, program.validates, program.cross_fitted)
 
 
 def advance(
@@ -141,9 +154,7 @@ def advance(
             order, number - clock.first, keepdims=False, allow_negative_indices=False
         )
         x, y, weight = _gather(program, rows, chosen)
-        state, loss = update(
-            spec, transformation, state, x, y, weight, program.loss, kernels.product
-        )
+        state, loss = update(spec, transformation, state, x, y, weight, kernels.product)
         sums += weight.sum() * jnp.stack([loss, jnp.ones_like(loss)])
         return state, sums, average and _averaged(average, state, spec.train.average)
 
@@ -151,8 +162,7 @@ def advance(
         loss = run.sums[0] / jnp.where(run.sums[1] > 0, run.sums[1], 1)
         validation_loss = score = loss
         if validation is not None:
-            validation_loss, score = _validate(program, spec, run.latest, validation)
-            run = _keep_best(run, as_cost(spec.train.monitor, score))
+            run, validation_loss, score = _validate(program, spec, run, validation)
         out_of_patience = run.rounds - run.best_round >= clock.patience
         run = run._replace(
             sums=jnp.zeros_like(run.sums),
@@ -204,22 +214,36 @@ def _gather(program: Program, rows: Batch, chosen: Array) -> tuple[Array, Array,
 
 
 def _validate(
-    program: Program, spec: Spec, params: Params, validation: Validation
-) -> tuple[Array, Array]:
-    """The loss, and the monitored score."""
+    program: Program, spec: Spec, run: Run, validation: Validation
+) -> tuple[Run, Array, Array]:
+    """The run with its best params kept, the loss, and the monitored score."""
+    head, monitor = head_of(spec), spec.train.monitor
 
     def of_batch(chosen: Array) -> tuple[Array, Array, Array]:
         x, y, weight = _gather(program, validation.rows, chosen)
-        return forward(spec, params, x, None, kernels.matmul)[-1].sums, y, weight
+        return forward(spec, run.latest, x, None, kernels.matmul)[-1].sums, y, weight
 
     sums, y, weight = (a.reshape(-1, *a.shape[2:]) for a in lax.map(of_batch, validation.order))
-    loss = data_loss(spec, sums, y, weight, program.loss)
-    if spec.train.monitor == "loss":
-        return loss, loss
-    head = head_of(spec)
-    outcome = Outcome(head.estimate(sums), y, validation.weight)
-    score = head.score(spec.train.monitor, outcome, validation.scale, validation.positive)
-    return loss, score.astype(loss.dtype)
+    estimate = head.estimate(sums)
+
+    def scored(name: str, counted: Array | bool = True) -> Array:
+        if name == "loss":
+            return head.loss(estimate, y, weight * counted)
+        outcome = Outcome(estimate, y, validation.weight * counted)
+        return head.score(name, outcome, validation.terms).astype(sums.dtype)
+
+    loss, score = scored("loss"), scored(monitor)
+    if run.cross_fit is not None:
+        others = validation.parts[None] != jnp.arange(PARTS)[:, None]
+        costs = as_cost(monitor, jax.vmap(partial(scored, monitor))(others))
+        # Where the other rows cannot tell the rounds apart, the latest stands.
+        better = ~(costs > run.cross_fit.best_scores) & jnp.isfinite(loss) & ~run.stopped
+        rows = slice(program.cross_fitted)
+        kept = jnp.where(better[validation.parts[rows], None], sums[rows], run.cross_fit.sums)
+        run = run._replace(
+            cross_fit=CrossFit(kept, jnp.where(better, costs, run.cross_fit.best_scores))
+        )
+    return _keep_best(run, as_cost(monitor, score)), loss, score
 
 
 def _keep_best(run: Run, value: Array) -> Run:
@@ -237,7 +261,7 @@ class Compiled(NamedTuple):
 @lru_cache(maxsize=64)
 def compiled(program: Program) -> Compiled:
     """`start` and `advance`, for members that are stacked on a leading axis."""
-    validation = Validation(None, 0, 0, None, None) if program.validates else None
+    validation = Validation(None, 0, 0, 0, None) if program.validates else None
     axes = (0, 0, None, 0, validation, None)
     return Compiled(
         kernels.compiled(_each(program, start, (0, 0, 0)), program.mesh, "once"),

@@ -5,21 +5,19 @@ from typing import Any
 import numpy as np
 
 from jaxffn.batch import Batch
-from jaxffn.network.heads import Head, Regression, head_of
+from jaxffn.network.heads import head_of
 from jaxffn.network.params import shapes
 from jaxffn.spec.schema import Spec
-
-PENALTIES = np.logspace(-8, 2, 21)  # to try, as multiples of the inputs' mean variance
-ROUNDS = 40  # of the logistic regression
+from jaxffn.training.baselines import Linear, ridge
 
 
-def linear_layers(spec: Spec, inputs: slice, rows: Batch) -> list[dict[str, Any]]:
-    """Layers that compute a ridge or logistic regression on some of the inputs.
+def linear_layers(spec: Spec, inputs: slice, line: Linear) -> list[dict[str, Any]]:
+    """Layers that compute a linear model of some of the inputs.
 
     `f(a) - f(-a)` is `a` for relu, silu, gelu and softplus, so two units carry one value through
     a layer. Where the outputs outnumber a layer's pairs, they share the strongest directions.
     """
-    slopes, intercepts = _regression(head_of(spec), rows.numbers[:, inputs].astype(float), rows)
+    slopes, intercepts = line
     layers = [
         {name: np.full(like.shape, float(name == "scale")) for name, like in layer.items()}
         for layer in shapes(spec)["layers"]
@@ -41,52 +39,6 @@ def linear_layers(spec: Spec, inputs: slice, rows: Batch) -> list[dict[str, Any]
     return layers
 
 
-def _regression(head: Head, x: np.ndarray, rows: Batch) -> tuple[np.ndarray, np.ndarray]:
-    """Slopes (inputs, units) and intercepts (units,), with an L2 penalty that the rows choose.
-
-    Each round is one ridge regression, on the loss's bound by `head.curvature` (Böhning, 1992).
-    """
-    units = rows.y.shape[1] if rows.y.ndim == 2 else head.spec.sizes[-1]
-    share = rows.weight[:, None] / rows.weight.sum(dtype=float)
-    truth, mean = head.truth(rows.y)[:, -units:].astype(float), (share * x).sum(0)
-    variances, axes = _principal_axes(np.sqrt(share) * (x - mean))
-    x = (x - mean) @ axes
-    penalty = _best_penalty(x, variances, truth - (share * truth).sum(0), share)
-    fitted = before = np.zeros_like(truth)
-    sizes: list[Any] = []
-    for number in range(1 if head.curvature == 1 else ROUNDS):
-        ahead = fitted + number / (number + 3) * (fitted - before)  # Nesterov's momentum
-        aim = share * (ahead + (truth - head.answer(ahead)[:, -units:]) / head.curvature)
-        # The penalty was chosen for the first round's slopes. Larger ones call for less.
-        eased = penalty * sizes[0] / sizes[-1] if sizes else penalty
-        slopes, intercepts = x.T @ aim / (variances + eased)[:, None], aim.sum(0)
-        sizes.append(np.linalg.norm(slopes) + 1e-300)
-        before, fitted = fitted, x @ slopes + intercepts
-    return axes @ slopes, intercepts - mean @ axes @ slopes
-
-
-def _principal_axes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues of `x.T @ x` that are not zero, and their vectors (inputs, values)."""
-    is_wide = x.shape[1] > len(x)
-    values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
-    kept = values > 1e-12 * values.max(initial=0)
-    values, vectors = values[kept], vectors[:, kept]
-    return values, x.T @ vectors / np.sqrt(values) if is_wide else vectors
-
-
-def _best_penalty(x: np.ndarray, variances: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
-    """The one whose leave-one-out squared error is least. `x` and `y` are centred."""
-    products, squares = x.T @ (share * y), np.square(x)
-
-    def error(penalty: float) -> float:
-        inverse = 1 / (variances + penalty)[:, None]
-        leverage = share * (1 + squares @ inverse)
-        misses = (y - x @ (products * inverse)) / np.maximum(1 - leverage, 1e-12)
-        return (share * np.square(misses)).sum()
-
-    return min(PENALTIES * (variances.mean() if len(variances) else 1), key=error)
-
-
 def unused_codes(spec: Spec, inputs: slice, rows: Batch, columns: int) -> dict[str, np.ndarray]:
     """Embedding params that are zero for numbers that prove to be no codes, and otherwise NaN.
 
@@ -99,8 +51,7 @@ def unused_codes(spec: Spec, inputs: slice, rows: Batch, columns: int) -> dict[s
     head, stage, x = head_of(spec), spec.embedding, rows.numbers[:, inputs].astype(float)
     assert stage
     truth = head.truth(rows.y).astype(float)
-    slopes, intercepts = _regression(Regression(spec), x, rows._replace(y=truth))
-    misses = truth - x @ slopes - intercepts
+    misses = truth - ridge(x, truth, rows.weight)(x)
     marks = [np.nan if _are_codes(codes, misses) else 0 for codes in rows.codes[:, -columns:].T]
     found = {name: np.full(shape, np.nan) for name, shape in stage.shapes(spec.sizes[0]).items()}
     lengths = np.add(stage.categories[-columns:], 1)

@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError
 from jaxffn.network.forward import Product, forward, matmul
-from jaxffn.network.heads import head_of, weighted_mean, with_class_weights
+from jaxffn.network.heads import head_of, with_class_weights
 from jaxffn.network.params import Params, check_key, check_layers, check_spec, init, penalty
+from jaxffn.spec.loader import with_own_loss
 from jaxffn.spec.schema import Spec
 from jaxffn.training.optimizers import freezing, on_frozen
 
@@ -74,7 +75,7 @@ def train_step(
     check_layers(spec, state.params)
     outputs = (*jnp.asarray(x).shape[:-1], state.params["layers"][-1]["weights"].shape[-1])
     weight = with_class_weights(spec, y, sample_weight, outputs)
-    return update(spec, optimizer, state, x, y, weight, loss)
+    return update(with_own_loss(spec, loss), optimizer, state, x, y, weight)
 
 
 def update(
@@ -84,7 +85,6 @@ def update(
     x: ArrayLike,
     y: ArrayLike,
     weight: ArrayLike | None,
-    loss: LossFunction | None,
     product: Product = matmul,
 ) -> tuple[State, Array]:
     """`train_step`, for rows whose weights include their classes'."""
@@ -95,8 +95,8 @@ def update(
 
     def objective(params: Params) -> Array:
         params = on_frozen(spec, jax.lax.stop_gradient, params)
-        sums = forward(spec, params, x, key, product)[-1].sums
-        mean = data_loss(spec, sums, y, weight, loss)
+        head, sums = head_of(spec), forward(spec, params, x, key, product)[-1].sums
+        mean = head.loss(head.estimate(sums), y, weight)
         return _over_devices(mean, weight, params) + penalty(spec, params)
 
     value, grads = jax.value_and_grad(objective)(state.params)
@@ -105,22 +105,6 @@ def update(
     )
     params = optax.apply_updates(state.params, updates)
     return State(params, optimizer_state, state.step + 1, state.seed), value
-
-
-def data_loss(
-    spec: Spec, sums: Array, y: ArrayLike, weight: ArrayLike | None, loss: LossFunction | None
-) -> Array:
-    """The weighted mean of the spec's loss or the user's own, without penalties."""
-    if loss is None:
-        head = head_of(spec)
-        return head.loss(head.estimate(sums), y, weight)
-    losses = loss(sums, jnp.asarray(y))
-    if losses.shape not in (sums.shape, sums.shape[:-1]):
-        raise SpecError(
-            f"A loss function must return a loss for each row, of shape {sums.shape[:-1]} or "
-            f"{sums.shape}, but it returned {losses.shape}."
-        )
-    return weighted_mean(losses.mean(-1) if losses.shape == sums.shape else losses, weight)
 
 
 def _over_devices(mean: Array, weight: ArrayLike | None, params: Params) -> Array:

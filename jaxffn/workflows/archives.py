@@ -90,8 +90,15 @@ def _check_version(name: str, kinds: tuple[str, ...], description: dict[str, Any
 
 
 def _migrate(description: dict[str, Any]) -> None:
-    """Format 1 allowed `nesterov` without a momentum, where it did nothing."""
+    """Format 1 had no backtest, allowed a lone `nesterov`, and noted `loss=` beside the spec."""
+    if description["format_version"] > 1:
+        return
+    if description.get("spec", {}).get("fit", {}).pop("loss", None) == "your own":
+        description["spec"]["loss"] = {"name": "own_loss"}
     for key in ("spec", "spec_as_written"):
+        data = description.get(key, {}).get("data") or {}
+        if data.get("time"):
+            data["backtest"] = False
         optimizer = description.get(key, {}).get("train", {}).get("optimizer", {})
         if optimizer.get("nesterov") and not optimizer.get("momentum"):
             optimizer["nesterov"] = False

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
 from jaxffn import files
 from jaxffn.batch import dense
@@ -26,10 +27,11 @@ from jaxffn.spec.schema import Spec
 from jaxffn.text import sentences
 from jaxffn.training.batches import Member
 from jaxffn.training.devices import from_each_host, from_first_host, is_first_host, max_over_hosts
-from jaxffn.training.driver import Custom, Progress, run_layouts, to_bits
+from jaxffn.training.driver import Progress, run_layouts, to_bits
 from jaxffn.training.loop import Run
 from jaxffn.workflows import archives
 from jaxffn.workflows.dividing import Division
+from jaxffn.workflows.members import Team
 from jaxffn.workflows.preparing import Problem
 
 LENGTHS = {"train.epochs", "train.steps", "train.min_steps", "train.max_steps"}
@@ -53,9 +55,21 @@ class Checkpoint:
 class Identity:
     """What makes two runs the same run: for a checkpoint, and for the hosts of one job."""
 
-    problem: Problem
-    members: Sequence[Member]
-    custom: Custom
+    teams: Sequence[Team]
+    """The model's, and any backtest's, whose rows follow from those."""
+    optimizer: optax.GradientTransformation | None
+
+    @property
+    def problem(self) -> Problem:
+        return self.teams[0].problem
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for team in self.teams for member in team.members]
+
+    @property
+    def runs(self) -> list[Progress]:
+        return [run for team in self.teams for run in team.runs]
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -64,9 +78,7 @@ class Identity:
         spec = problem.spec.model_dump(mode="json", exclude={"search"})
         for section, key in file_fields(spec):  # files may move, so long as their rows are the same
             section[key] = "a file"
-        spec["fit"] = {
-            key: "your own" if own else "the spec's" for key, own in self.custom._asdict().items()
-        }
+        spec["fit"] = {"optimizer": "your own" if self.optimizer else "the spec's"}
         starts = jax.tree.leaves([member.given for member in self.members])
         spec["fit"]["start"] = f"params of checksum {_checksum(starts)}" if starts else "the spec's"
         data = {
@@ -170,19 +182,28 @@ class SavedRun:
         files.remove(path)
         return None
 
+    @property
+    def cross_fits(self) -> bool:
+        """A run of format 1 kept no answers for its validation rows."""
+        return self._began_in > 1
+
     def as_begun(self, spec: Spec) -> Spec:
-        """The spec, but with the recipe of format 1 in place of today's if the run began so."""
-        # Format 1 had no trends, so a spec with them is not the user's own, but a shipped recipe.
-        if self._began_in > 1 or not (spec.data and spec.data.trends):
+        """The spec, but with the defaults and the recipe of format 1 if the run began so."""
+        if self._began_in > 1:
             return spec
+        changes: dict[str, Any] = {}
         with archives.damage(self._name):
             old = self._description["spec"]
-            if not (old["data"] and old["embedding"]):
-                return spec
-            changes = {key: old[key] for key in ("embedding", "hidden", "output", "loss")}
-            changes["train"] = old["train"] | {"validation": spec.train.validation}
-        log.info("The run in %s goes on with the recipe that it began with.", self._name)
-        return override(spec, changes | {"data.trends": False})
+            # Format 1 had no trends, so a spec with them is not the user's, but a shipped recipe.
+            if spec.data and spec.data.trends and old["data"] and old["embedding"]:
+                changes = {key: old[key] for key in ("embedding", "hidden", "output", "loss")}
+                changes["train"] = old["train"] | {"validation": spec.train.validation}
+                changes["data.trends"] = False
+                log.info("The run in %s goes on with the recipe that it began with.", self._name)
+            if spec.data and old["data"]:
+                changes["data.target_scale"] = spec.data.target_scale or old["data"]["target_scale"]
+                changes["data.backtest"] = False
+        return override(spec, changes | {"train.copies": "apart"})
 
     def reading(self, spec: Spec) -> Spec:
         """The spec to read the rows by: a run of format 1 keeps the kinds that its columns had."""
@@ -200,16 +221,17 @@ class SavedRun:
         spec = override(spec, {"data.other_columns": "ignore"}) if spec.data else spec
         return fit_encoding(spec, sample, fit_targets(spec, sample))
 
-    def restore(self, identity: Identity) -> list[Progress] | None:
+    def restore(self, identity: Identity) -> None:
+        """Put each member's saved progress in its team."""
         if not self._description:
-            return None
+            return
         with archives.damage(self._name):
             steps = [int(step) for step in self._description["steps"]]
             settings = _changed_settings(self._description, identity.description)
             data = _changed_data(self._description, identity.description)
         self._refuse(settings, data, identity.members, steps)
         with archives.damage(self._name):
-            layouts = run_layouts(identity.members, identity.custom.optimizer)
+            layouts = run_layouts(identity.members, identity.optimizer)
             each = enumerate(zip(identity.members, steps, layouts, strict=True))
             runs = [self._progress(f"{i}", *own) for i, own in each]
         if self._description["finished"] and all(run.done or not run.step for run in runs):
@@ -217,7 +239,8 @@ class SavedRun:
         else:
             log.info("Resuming from %s at step %s.", self._name, f"{min(steps):,}")
         self._arrays = {}
-        return runs
+        for team in identity.teams:
+            team.runs[:], runs = runs[: len(team.runs)], runs[len(team.runs) :]
 
     def _refuse(
         self, settings: dict[str, str], data: str, members: Sequence[Member], steps: list[int]
@@ -253,11 +276,9 @@ class SavedRun:
             runs=stack([run]),
         )
 
-    def saving(
-        self, calls: Iterator[None], identity: Identity, runs: Sequence[Progress]
-    ) -> Generator[None, None, None]:
+    def saving(self, calls: Iterator[None], identity: Identity) -> Generator[None, None, None]:
         """Pass the calls on, saving in between."""
-        last, wanted = time.monotonic(), self._checkpoint.resume
+        last, wanted, runs = time.monotonic(), self._checkpoint.resume, identity.runs
         with _deferred_signals() as received:
             for _ in calls:
                 is_due = time.monotonic() - last >= self._checkpoint.every

@@ -16,17 +16,21 @@ import numpy as np
 from jaxffn.batch import Batch, Categories, dense
 from jaxffn.data import roles, sampling
 from jaxffn.data.encoding import Encoding
-from jaxffn.data.splits import Split, split
+from jaxffn.data.splits import Split, Splitter, validation_share
 from jaxffn.data.statistics import TrainingRows
 from jaxffn.data.targets import settle_task
 from jaxffn.errors import DataError, SpecError, log
 from jaxffn.spec.loader import override
 from jaxffn.spec.schema import Spec, Task
+from jaxffn.spec.variations import variants
 from jaxffn.tables.request import Share
 from jaxffn.tables.sources import Chunks, Source, Streaming, keep, open_table
 from jaxffn.tables.table import Table
-from jaxffn.training.batches import AUTO_BATCHES
+from jaxffn.training.batches import AUTO_BATCHES, plan_of
 from jaxffn.training.devices import from_each_host
+
+FEWEST_FOLDS = 7
+"""With fewer, members lose too many of their training rows."""
 
 
 class Examples(NamedTuple):
@@ -36,6 +40,8 @@ class Examples(NamedTuple):
     targets: tuple[str, ...]
     encoding: Encoding | None
     """The one that it was read for, if that is not to be fitted."""
+    until: float = math.inf
+    """The latest time of the rows that count."""
 
     def task(self, spec: Spec) -> Task:
         """The one that the spec states, or that the targets imply."""
@@ -51,7 +57,10 @@ class Examples(NamedTuple):
             if len(chunk):
                 chunk, lacking = roles.with_roles(spec, chunk, self.targets, self.encoding)
                 skipped.update(lacking)
-                yield chunk
+                if self.until < math.inf:
+                    chunk = chunk.take(np.flatnonzero(roles.times_of(spec, chunk) <= self.until))  # type: ignore[operator]
+                if len(chunk) or self.until == math.inf:
+                    yield chunk
 
 
 @contextmanager
@@ -79,6 +88,8 @@ class Parts(NamedTuple):
     splits: list[Split]
     """Row numbers into those tables, one after another: for each fold, or for all members."""
     test: Table | None
+    groups: np.ndarray | None
+    """Equal for those of their rows that stay together."""
     stream: "Spool | None" = None
 
 
@@ -86,18 +97,24 @@ class Division(Protocol):
     spec: Spec
     """With its task."""
     training: TrainingRows
+    size: int
+    """How many rows the source has, whether or not they are used; 0 for a stream."""
 
     def parts(self, stack: ExitStack, encode: Callable[[Table], Batch]) -> Parts:
         """`encode` is for the rows that must go to a disk."""
+
+    def backtest(self, spec: Spec) -> "Division":
+        """The rows but for the test's, divided anew by this spec."""
 
 
 def divide(spec: Spec, examples: Examples, own_validation: bool) -> Division:
     if examples.chunks.streamed:
         return Streamed(spec, examples, own_validation)
     (table,) = examples.chunks
+    size = int(table.positions[-1]) + 1 if len(table) else 0
     table = roles.as_examples(spec, table, examples.targets, examples.encoding)
     spec = spec if examples.encoding else with_task(spec, table)
-    return InMemory(spec, table, np.arange(len(table)), own_validation)
+    return InMemory(spec, table, np.arange(len(table)), own_validation, size)
 
 
 def with_task(spec: Spec, table: Table) -> Spec:
@@ -113,16 +130,36 @@ def with_unit_weights(table: Table, unit: float | None = None) -> Table:
 
 
 class InMemory:
-    def __init__(self, spec: Spec, table: Table, rows: np.ndarray, own_validation: bool) -> None:
-        self.spec, self._table = spec, with_unit_weights(table)
-        self._splits, self._test = split(spec, table, rows, own_validation)
-        first = self._splits[0]
-        train = first.train if len(self._splits) == 1 else np.sort(np.concatenate(first))
+    def __init__(
+        self, spec: Spec, table: Table, rows: np.ndarray, own_validation: bool, size: int = 0
+    ) -> None:
+        self.spec, self._table, self.size = spec, with_unit_weights(table), size
+        self._splitter, share = Splitter(spec, table), validation_share(spec, own_validation)
+        self._rows, self.test = self._splitter.tested(rows)
+        self.splits = self._splitter.validated(self._rows, share, _folds(spec, len(self._rows)))
+        train = self.splits[0].train if len(self.splits) == 1 else self._rows
         self.training = TrainingRows(self._table, train)
 
     def parts(self, stack: ExitStack, encode: Callable[[Table], Batch]) -> Parts:
-        test = self._table.take(self._test) if len(self._test) else None
-        return Parts([self._table], self._splits, test)
+        test = self._table.take(self.test) if len(self.test) else None
+        groups = self._splitter.groups if len(self.splits[0].held_out) else None
+        return Parts([self._table], self.splits, test, groups)
+
+    def backtest(self, spec: Spec) -> "InMemory":
+        return InMemory(spec, self._table, self._rows, False)
+
+
+def _folds(spec: Spec, rows: int) -> int:
+    """An ensemble's. They are fewer than it asks for, if its budget can then train on all."""
+    train = spec.train
+    if not train.ensemble:
+        return 1
+    trains = [variant.train for variant in variants(spec)] if train.budget else []
+    for folds in range(train.ensemble.folds, FEWEST_FOLDS - 1, -1) if trains else ():
+        steps = sum(plan_of(one, [max(rows - rows // folds, 1)]).total for one in trains)
+        if round(train.budget / steps) >= folds:
+            return folds
+    return train.ensemble.folds
 
 
 def _sample(spec: Spec, examples: Examples) -> sampling.Sample:
@@ -139,6 +176,8 @@ def _sample(spec: Spec, examples: Examples) -> sampling.Sample:
 class Streamed:
     """A sample settles the split. Every epoch then reads the encoded rows from a scratch file."""
 
+    size = 0
+
     def __init__(self, spec: Spec, examples: Examples, own_validation: bool) -> None:
         if spec.train.batch_size == "full" or spec.train.optimizer.name == "lbfgs":
             raise SpecError("A stream cannot be one batch. Set train.batch_size to a number.")
@@ -146,7 +185,9 @@ class Streamed:
         self._unit = 1.0 if 1e-12 < sample.heaviest < 1e12 else sample.heaviest
         self.spec = spec if examples.encoding else with_task(spec, sample.table)
         self._cuts = sampling.cuts_of(self.spec, sample, own_validation)
-        rows = np.flatnonzero(sample.drawn & (self._cuts.places(sample.keys) == sampling.TRAIN))
+        rows = np.flatnonzero(
+            sample.drawn & (self._cuts.places(sample.keys, sample.table) == sampling.TRAIN)
+        )
         if not len(rows):
             raise DataError("No rows are left to train on. Add rows, or lower train.validation.")
         stream = None if sample.drawn.sum() == sample.total else self._training_chunks
@@ -158,7 +199,7 @@ class Streamed:
         random = sampling.key_generator(self.spec, jax.process_index())
         for chunk in self._examples.with_roles(self.spec, Counter()):
             chunk = with_unit_weights(chunk, self._unit)
-            places = self._cuts.places(sampling.split_keys(self.spec, chunk, random))
+            places = self._cuts.places(sampling.split_keys(self.spec, chunk, random), chunk)
             yield chunk, np.where(chunk.row_weights > 0, places, sampling.UNUSED)
 
     def _training_chunks(self) -> Iterator[tuple[Table, np.ndarray]]:
@@ -179,7 +220,12 @@ class Streamed:
         everyone = from_each_host(held)
         validation, test = ([t for own in everyone for t in own[place]] for place in held)
         splits = [Split(np.arange(0), np.arange(sum(map(len, validation))))]
-        return Parts(validation, splits, Table.concatenate(test) if test else None, spool)
+        groups: Any = [roles.groups_of(self.spec, table) for table in validation]
+        groups = np.concatenate(groups) if groups and groups[0] is not None else None
+        return Parts(validation, splits, Table.concatenate(test) if test else None, groups, spool)
+
+    def backtest(self, spec: Spec) -> "Streamed":
+        return Streamed(spec, self._examples._replace(until=-self._cuts.test), False)
 
 
 class Spool:

@@ -13,16 +13,16 @@ from jaxffn import files
 from jaxffn.errors import SpecError
 from jaxffn.network.params import Params, checked, shapes, unstack
 from jaxffn.spec.data import ENCODING_FIELDS, MEANING_FIELDS, Data
-from jaxffn.spec.loader import SpecSource, load_spec, override, own_activations
+from jaxffn.spec.loader import SpecSource, load_spec, override, own_activations, with_own_loss
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.text import listed
 from jaxffn.training.devices import max_over_hosts
-from jaxffn.training.driver import Custom
 from jaxffn.training.step import LossFunction
+from jaxffn.workflows.assembling import assemble
 from jaxffn.workflows.checkpoints import Checkpoint, Identity, SavedRun
 from jaxffn.workflows.dividing import divide, open_examples
-from jaxffn.workflows.members import Team, assemble, history_of, outcome_on, team_of
+from jaxffn.workflows.members import Team, history_of, outcome_on, team_of
 from jaxffn.workflows.model import Model, check_model
 from jaxffn.workflows.model_files import read_start
 from jaxffn.workflows.predicting import predictor
@@ -31,11 +31,12 @@ from jaxffn.workflows.preparing import (
     auto_units,
     own_validation,
     prepare,
+    prepare_backtest,
     settle,
     with_source,
 )
 from jaxffn.workflows.racing import race, share_done
-from jaxffn.workflows.scoring import scores
+from jaxffn.workflows.scoring import scores, scores_by_class
 
 Record: TypeAlias = dict[str, float]
 """A row of the history."""
@@ -78,15 +79,15 @@ def fit(
 
     >>> model = ffn.fit({"data": {"target": "price"}, "hidden": [64, 64]}, "houses.csv")
     """
-    if isinstance(optimizer, str | dict) or isinstance(loss, str | dict):
-        raise SpecError("`optimizer` and `loss` take functions. Put a name in the spec instead.")
+    if isinstance(optimizer, str | dict):
+        raise SpecError(
+            "`optimizer` takes an optax transformation. Put a name in the spec instead."
+        )
     if start is not None and params is not None:
         raise SpecError("`start` brings its own params. Pass one or the other.")
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         checkpoint = Checkpoint(checkpoint)
-    job = Job(
-        validation, start, params, Custom(optimizer, loss), callback, progress, devices, checkpoint
-    )
+    job = Job(validation, start, params, optimizer, loss, callback, progress, devices, checkpoint)
     return run(with_source(load_spec(spec), x), Source(x, y, sample_weight), job).model
 
 
@@ -96,7 +97,8 @@ class Job(NamedTuple):
     validation: Any = None
     start: Any = None
     params: Any = None
-    custom: Custom = Custom()
+    optimizer: optax.GradientTransformation | None = None
+    loss: LossFunction | None = None
     callback: Callable[[Record], object] | None = None
     progress: Callable[[float, Record], object] | None = None
     devices: int | None = None
@@ -113,7 +115,8 @@ class Fitted(NamedTuple):
         """Of a run in memory, from the rows that it has encoded."""
         model, rows = self.model, self.problem.splits[0].train
         outcome = outcome_on(predictor(model), self.problem.dataset, rows)
-        return scores(model.spec, model.encoding.targets, outcome)
+        scored = model.spec, model.encoding.targets, outcome
+        return scores(*scored) | scores_by_class(*scored, model.terms)
 
 
 def run(spec: Spec, source: Source, job: Job) -> Fitted:
@@ -134,21 +137,25 @@ def run(spec: Spec, source: Source, job: Job) -> Fitted:
         validation = own_validation(spec, job.validation)
         division = divide(saved.reading(spec), examples, validation is not None)
         fitted = kept or saved.encoding(division)
-        spec, encoding = settle(division.spec, division.training, fitted)
-        problem = prepare(stack, division, spec, encoding, validation)
+        spec, encoding = settle(with_own_loss(division.spec, job.loss), division.training, fitted)
+        problems = [prepare(stack, division, spec, encoding, validation)]
+        if spec.has_backtest and validation is None and spec.train.validation:
+            problems.append(prepare_backtest(stack, division, problems[0], kept))
         del examples, division  # The encoded rows are all that training needs.
 
-        _check_optimizer(spec, job.custom.optimizer)
-        team = team_of(problem, _starts(problem, start, job.params))
-        identity = Identity(problem, team.members, job.custom)
+        _check_optimizer(spec, job.optimizer)
+        teams = [
+            team_of(one, _starts(one, start, job.params), saved.cross_fits) for one in problems
+        ]
+        identity = Identity(teams, job.optimizer)
         identity.check_hosts_agree()
-        team = team._replace(runs=saved.restore(identity) or team.runs)
-        calls = race([team], job.custom, job.devices, one_round=job.callback is not None)
+        saved.restore(identity)
+        calls = race(teams, job.optimizer, job.devices, one_round=job.callback is not None)
         calls = stack.enter_context(closing(calls))
         if job.checkpoint:
-            calls = stack.enter_context(closing(saved.saving(calls, identity, team.runs)))
-        _watch(calls, team, job)
-        return Fitted(assemble(team, job.custom), problem)
+            calls = stack.enter_context(closing(saved.saving(calls, identity)))
+        _watch(calls, teams, job)
+        return Fitted(assemble(teams[0], *teams[1:2]), problems[0])
 
 
 def _going_on_from(spec: Spec, model: Model) -> Spec:
@@ -228,9 +235,9 @@ def _check_optimizer(spec: Spec, optimizer: optax.GradientTransformation | None)
         ) from error
 
 
-def _watch(calls: Iterator[None], team: Team, job: Job) -> None:
-    """Make the calls to their end, telling the user's functions of each."""
-    _, members, runs = team
+def _watch(calls: Iterator[None], teams: list[Team], job: Job) -> None:
+    """Make the calls to their end, telling the user's functions of the first team's."""
+    _, members, runs = teams[0]
     told = [len(run.log) for run in runs]
     latest: Record = {}
     for _ in calls:
@@ -245,4 +252,4 @@ def _watch(calls: Iterator[None], team: Team, job: Job) -> None:
             if job.callback and max_over_hosts(bool(job.callback(latest)))[0]:
                 return
         if job.progress:
-            job.progress(share_done(team), latest)
+            job.progress(sum(map(share_done, teams)) / len(teams), latest)

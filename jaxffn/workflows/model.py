@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
@@ -11,14 +12,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxffn.batch import Values
 from jaxffn.data.encoding import Category, Encoding
 from jaxffn.errors import DataError, SpecError
-from jaxffn.network.heads import Head, estimates, head_of
+from jaxffn.network.heads import Head, Terms, estimates, head_of
 from jaxffn.network.params import Params, count, unstack
 from jaxffn.spec.loader import override
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.table import Label, numbered
 from jaxffn.text import html_table, listed, suggest
+from jaxffn.workflows.intervals import Intervals
+from jaxffn.workflows.summaries import score_rows
+from jaxffn.workflows.terms import terms_of
 
 
 class Snapshots(NamedTuple):
@@ -26,6 +31,14 @@ class Snapshots(NamedTuple):
 
     steps: tuple[int, ...]
     params: Params
+
+
+class HeldOut(NamedTuple):
+    """The estimates for the rows that were held out, and where those lie among so many."""
+
+    estimate: np.ndarray
+    positions: np.ndarray
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -57,9 +70,15 @@ class Model:
     member_weights: tuple[float, ...] | None = None
     """An ensemble's shares of the answer, which add up to 1."""
     scores: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """On rows that were held out: `validation` and `test`, each with a `..._baseline`."""
+    """On rows that were held out: `validation` and `test`, each with a `..._baseline`.
+
+    An ensemble's also have a `..._standard_error` and, if it races one, a `..._linear` model's.
+    """
     snapshots: Snapshots | None = None
     """What `train.snapshots` asked for; of an ensemble, its first member's."""
+    intervals: Intervals | None = None
+    """What `predict_interval` has learned from the held-out rows."""
+    held_out: HeldOut | None = None
 
     def __call__(self, x: Mapping[str, ArrayLike] | ArrayLike) -> Array:
         """What `predict` gives for amounts, or `predict_proba` for classes, as a pure function.
@@ -72,13 +91,50 @@ class Model:
             Amounts in the target's units, (...) or (..., targets); or probabilities (..., classes).
         """
         shape, inputs = _network_inputs(self.encoding, x)
-        answer = self.head.answer(estimates(self.spec, self.params, self.member_weights, inputs))
-        answer = self.encoding.targets.unscaled(answer)
+        answer = self.answer(estimates(self.spec, self.params, self.member_weights, inputs))
         return answer.reshape((*shape, *answer.shape[1:]))
 
-    @property
+    def answer(self, estimate: Values, terms: Terms | None = None) -> Values:
+        """From the head's estimates to what a call gives."""
+        answer = self.head.restored(estimate, terms or self.terms)
+        return answer if self.classes else self.encoding.targets.shaped(answer, self.head.width)
+
+    @cached_property
     def head(self) -> Head:
         return head_of(self.spec)
+
+    @cached_property
+    def terms(self) -> Terms:
+        terms = terms_of(self.spec, self.encoding.targets)
+        if self.spec.threshold and terms.threshold is None:
+            raise SpecError(
+                f"`threshold: {self.spec.threshold}` is chosen in training. Here, give a number."
+            )
+        return terms
+
+    @property
+    def threshold(self) -> float | None:
+        """The least probability at which the positive class, or a label, is predicted."""
+        return self.terms.threshold
+
+    @property
+    def out_of_fold(self) -> np.ndarray | None:
+        """After `fit`, the held-out answer for each of its rows, as a call gives them.
+
+        It is NaN for a row that was not held out, and None if none was. It is not saved.
+        """
+        if self.held_out is None:
+            return None
+        answers = self.answer(self.held_out.estimate)
+        found = np.full((self.held_out.rows, *answers.shape[1:]), np.nan)
+        found[self.held_out.positions] = answers
+        return found
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Of a regression's answers."""
+        names, width = self.encoding.targets.names, self.head.width
+        return names if len(names) == width else tuple(f"y{i + 1}" for i in range(width))
 
     @property
     def classes(self) -> tuple[Label, ...] | None:
@@ -215,19 +271,3 @@ def member(model: Model, index: int) -> Model:
         history={name: [model.history[name][row] for row in own] for name in names},
         snapshots=None if index else model.snapshots,
     )
-
-
-def score_rows(scores: Mapping[str, Mapping[str, float]]) -> list[tuple[str, ...]]:
-    """Sets of scores side by side, as cells of text."""
-    names = dict.fromkeys(name for values in scores.values() for name in values)
-    return [
-        ("", *(kind.replace("_", " ") for kind in scores)),
-        *((name, *(_figure(name, values) for values in scores.values())) for name in names),
-    ]
-
-
-def _figure(name: str, values: Mapping[str, float]) -> str:
-    if name not in values:
-        return ""
-    value = round(values[name], 4) + 0.0 if name == "r2" else values[name]  # 0, not -2e-16
-    return f"{value:.4f}" if 1e-3 <= abs(value) < 1e3 or not value else f"{value:.6g}"

@@ -15,17 +15,29 @@ import numpy as np
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from jaxffn import files
-from jaxffn.data.encoding import Category, CodedNumber, Encoding, Number, Part
+from jaxffn.data.encoding import Category, CodedNumber, Encoding, Number, Part, Profile
 from jaxffn.data.statistics import RANKS
 from jaxffn.data.targets import Targets
 from jaxffn.errors import ModelFileError, SpecError
+from jaxffn.network.heads import head_of
 from jaxffn.network.params import checked, shapes
 from jaxffn.spec.data import Kind
 from jaxffn.spec.fields import Count, Flag, Node, Positive, Whole
-from jaxffn.spec.loader import Activations, anchor_files, load_spec, relate_files, settled
-from jaxffn.spec.schema import Spec, Task
+from jaxffn.spec.loader import (
+    Activations,
+    anchor_files,
+    load_spec,
+    relate_files,
+    settled,
+    with_own_loss,
+)
+from jaxffn.spec.losses import Own
+from jaxffn.spec.schema import Probability, Spec, Task
 from jaxffn.tables.table import canonical
+from jaxffn.training.baselines import Linear
+from jaxffn.training.step import LossFunction
 from jaxffn.workflows import archives
+from jaxffn.workflows.intervals import Intervals, Noise
 from jaxffn.workflows.model import Model, Snapshots
 
 
@@ -53,17 +65,30 @@ def save(model: Model, path: files.Location) -> None:
     arrays |= {f"history/{name}": np.array(values) for name, values in model.history.items()}
     arrays |= archives.named_leaves(checked(model.spec, model.params, model.members), "params")
     arrays |= archives.named_leaves(model.snapshots and model.snapshots.params, "snapshots")
+    arrays |= archives.named_leaves(model.intervals, "intervals")
     archives.write(path, "model", description, arrays)
 
 
-def load(path: files.Location, *, activations: Activations | None = None) -> Model:
+def load(
+    path: files.Location,
+    *,
+    activations: Activations | None = None,
+    loss: LossFunction | None = None,
+) -> Model:
     """Read a model that any release has saved.
 
     Args:
         path: A file or a URL.
         activations: The functions of your own that its spec was loaded with.
+        loss: The function of your own that it was trained by, for `evaluate` to score it by.
     """
-    return unpack(path, *archives.read(path, "model"), activations)
+    model = unpack(path, *archives.read(path, "model"), activations)
+    if loss is None:
+        return model
+    spec = with_own_loss(model.spec, loss)
+    if spec.loss_function.name != model.spec.loss_function.name:
+        raise SpecError(f"The model's loss is {model.spec.loss_function.name}. Pass no other.")
+    return replace(model, spec=spec)
 
 
 def read_start(path: files.Location, activations: Activations) -> Model | list[Any]:
@@ -113,6 +138,7 @@ def unpack(
             member_weights=weights or None,
             scores={kind: {k: float(v) for k, v in scores[kind].items()} for kind in scores},
             snapshots=Snapshots(steps, taken) if taken else None,
+            intervals=_intervals(spec, arrays) if "intervals/errors" in arrays else None,
         )
         _check_whole(model)
     return model
@@ -132,13 +158,26 @@ def _spec(
     return as_written if as_written == spec else spec
 
 
+def _intervals(spec: Spec, arrays: Mapping[str, np.ndarray]) -> Intervals:
+    line = Linear(*(arrays[f"intervals/noise/line/{name}"] for name in Linear._fields))
+    noise = Noise(arrays["intervals/noise/clues"], arrays["intervals/noise/knots"], line)
+    found = Intervals(noise, arrays["intervals/errors"], arrays["intervals/levels"])
+    x, estimate = np.zeros((1, spec.sizes[0] - len(spec.code_sizes))), np.ones((1, spec.sizes[-1]))
+    if not np.isfinite(found.reach(head_of(spec), x, estimate, 0)).all():
+        raise ValueError("its intervals are not finite")
+    return found
+
+
 def _check_whole(model: Model) -> None:
     spec, targets, weights = model.spec, model.encoding.targets, model.member_weights or (1,)
     if not (
         settled(spec) == spec
         and (spec.inputs, spec.task) == (model.encoding.width, targets.task)
         and (model.encoding.identity or model.encoding.code_sizes == spec.code_sizes)
-        and spec.output.units in (targets.units, len(targets.classes or ()))
+        and (
+            isinstance(spec.loss, Own)
+            or head_of(spec).width == len(targets.classes or targets.center)
+        )
         and min(weights) > 0
         and abs(sum(weights) - 1) < 1e-6
         and len(set(map(len, model.history.values()))) <= 1
@@ -163,6 +202,8 @@ class _StoredEncoding(Node):
     target_names: tuple[str, ...]
     classes: tuple[StrictStr | StrictBool | StrictInt | StrictFloat, ...] | None
     flat: Flag
+    threshold: Probability | None = None
+    rows: Count | None = None
 
 
 def _encoding_to_parts(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -181,6 +222,8 @@ def _encoding_to_parts(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np
         "target_names": list(targets.names),
         "classes": None if targets.classes is None else list(targets.classes),
         "flat": targets.flat,
+        "threshold": targets.threshold,
+        "rows": encoding.profile and encoding.profile.rows,
     }
     arrays = {"origin": encoding.origin, "center": encoding.center, "scale": encoding.scale}
     if targets.task == "regression":
@@ -191,6 +234,10 @@ def _encoding_to_parts(encoding: Encoding) -> tuple[dict[str, Any], dict[str, np
         arrays["knots"] = encoding.knots
     if encoding.spreads is not None:
         arrays["spreads"] = encoding.spreads
+    if targets.smearing is not None:
+        arrays["smearing"] = targets.smearing
+    if encoding.profile:
+        arrays |= {name: value for name, value in vars(encoding.profile).items() if name != "rows"}
     return description, arrays
 
 
@@ -202,17 +249,24 @@ def _encoding_from_parts(
     def array(name: str, *shape: int) -> np.ndarray:
         values = np.asarray(arrays[name])
         _require(values.shape == shape and values.dtype == np.float64, f"the shape of {name}")
-        _require(np.isfinite(values).all(), f"the values of {name}")
-        divides = name.endswith(("scale", "spreads"))
+        _require(np.isfinite(values).all() or name == "deciles", f"the values of {name}")
+        divides = name.endswith(("scale", "spreads", "smearing"))
         _require(not divides or (values > 0).all(), f"the values of {name}")
         return values
 
     stored = _StoredEncoding.model_validate(description)
-    targets = Targets(stored.task, stored.target_names, stored.classes, flat=stored.flat)
+    targets = Targets(
+        stored.task,
+        stored.target_names,
+        stored.classes,
+        flat=stored.flat,
+        threshold=stored.threshold,
+    )
     if stored.task == "regression":
         units = np.size(arrays["target_center"])
         center, scale = array("target_center", units), array("target_scale", units)
-        targets = replace(targets, center=center, scale=scale)
+        smearing = array("smearing", units) if "smearing" in arrays else None
+        targets = replace(targets, center=center, scale=scale, smearing=smearing)
     numbers = tuple(Number(*number) for number in stored.numbers)
     encoding = Encoding(
         stored.columns,
@@ -229,6 +283,15 @@ def _encoding_from_parts(
         identity=stored.identity,
         array_width=stored.array_width,
     )
+    if stored.rows:
+        profile = Profile(
+            rows=stored.rows,
+            deciles=array("deciles", len(numbers), 11),
+            missing=array("missing", len(numbers)),
+            shares=array("shares", sum(len(one.categories) for one in encoding.one_hots)),
+            uncoded=array("uncoded", len(encoding.category_columns)),
+        )
+        encoding = replace(encoding, profile=profile)
     if "knots" in arrays:
         knots = array("knots", len(numbers), len(RANKS))
         _require((np.diff(knots) >= 0).all() and not stored.identity, "the knots")

@@ -1,8 +1,8 @@
 """A model's answers for rows in the user's own terms."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from numbers import Real
+from statistics import NormalDist
 from typing import Any, Literal, NamedTuple, overload
 from weakref import WeakKeyDictionary
 
@@ -10,15 +10,15 @@ import jax
 import numpy as np
 
 from jaxffn.batch import dense
-from jaxffn.data.encoding import SetAside, all_finite, note_set_aside
-from jaxffn.data.roles import inputs_request, matched, read_examples, read_inputs
-from jaxffn.errors import DataError, SpecError, log
+from jaxffn.data.drift import Drift
+from jaxffn.data.encoding import all_finite, note_set_aside
+from jaxffn.data.roles import read_examples, read_inputs
+from jaxffn.errors import SpecError, log
+from jaxffn.network.heads import Multilabel, Normal
 from jaxffn.network.params import Params
-from jaxffn.tables.request import VERBATIM
-from jaxffn.tables.sources import Rows, Source, scan_table
-from jaxffn.tables.table import Column, Table
+from jaxffn.tables.sources import Rows, Source
 from jaxffn.training.predictor import Predictor, Result
-from jaxffn.workflows.model import Model, check_model
+from jaxffn.workflows.model import Model, check_model, member
 
 
 class _Cached(NamedTuple):
@@ -46,7 +46,7 @@ def predictor(model: Model) -> Predictor:
     return made
 
 
-def _encoded(model: Model, rows: Rows, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
+def encoded(model: Model, rows: Rows, dtype: np.dtype[Any]) -> tuple[np.ndarray, Any]:
     """A Batch's numbers and codes. A matrix for a model that takes it as it is goes unread."""
     encoding = model.encoding
     is_matrix = type(rows) is np.ndarray and rows.shape[1:] == (len(encoding.numbers),)
@@ -58,34 +58,112 @@ def _encoded(model: Model, rows: Rows, dtype: np.dtype[Any]) -> tuple[np.ndarray
         if x.dtype == dtype and all_finite(x):
             return x, None
     table = read_inputs(model.spec, encoding, rows)
-    numbers, codes = encoding.empty(len(table), dtype)
-    note_set_aside(encoding.write(table, numbers, codes))
+    drift = Drift(encoding)
+    numbers, codes = drift.encode(table, dtype)
+    drift.report()
     return numbers, codes
 
 
 def results(model: Model, rows: Rows, result: Result, devices: int | None = None) -> np.ndarray:
     run = predictor(model)
-    numbers, codes = _encoded(model, rows, run.dtype)
+    numbers, codes = encoded(model, rows, run.dtype)
     return run(numbers, result, codes, devices)
 
 
-def predict(model: Model, rows: Rows, *, devices: int | None = None) -> np.ndarray:
+def predict(
+    model: Model, rows: Rows, *, members: bool = False, devices: int | None = None
+) -> np.ndarray:
     """Labels as you wrote them (rows,), 0 and 1 (rows, labels), or amounts in the target's units.
 
     Args:
         rows: A file, a frame, a mapping of columns, one row, or an array (rows, columns).
+        members: Give each member's own, on a leading axis. One network is one member.
         devices: How many devices to deal the rows out to.
     """
-    decision = results(model, rows, "decision", devices)
+    numbers, codes = encoded(model, rows, predictor(model).dtype)
+    if members:
+        return np.stack([decided(one, numbers, codes, devices) for one in _members(model)])
+    return decided(model, numbers, codes, devices)
+
+
+def decided(
+    model: Model, numbers: np.ndarray, codes: Any, devices: int | None = None
+) -> np.ndarray:
+    """`predict`, of encoded rows."""
+    run, head, terms = predictor(model), model.head, model.terms
+    if not isinstance(head, Multilabel):
+        decision = head.restored(run(numbers, "estimate", codes, devices), terms)
+    elif terms.threshold is None:
+        decision = run(numbers, "decision", codes, devices)
+    else:  # from the very probabilities that the user can see
+        decision = head.thresholded(run(numbers, "answer", codes, devices), terms)
     return model.encoding.targets.decode(decision)
 
 
-def predict_proba(model: Model, rows: Rows, *, devices: int | None = None) -> np.ndarray:
+def _members(model: Model) -> list[Model]:
+    return [member(model, i) for i in range(model.members or 1)]
+
+
+def predict_proba(
+    model: Model, rows: Rows, *, members: bool = False, devices: int | None = None
+) -> np.ndarray:
     """Probabilities (rows, classes), in the order of `model.classes`. Arguments are `predict`'s."""
     check_model(model)
     if model.classes is None:
         raise SpecError("A regression has no probabilities. Use ffn.predict.")
-    return np.require(results(model, rows, "answer", devices), requirements="W")
+    if not members:
+        return np.require(results(model, rows, "answer", devices), requirements="W")
+    numbers, codes = encoded(model, rows, predictor(model).dtype)
+    return np.stack([predictor(one)(numbers, "answer", codes, devices) for one in _members(model)])
+
+
+def predict_interval(
+    model: Model, rows: Rows, coverage: float = 0.9, *, devices: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The low and the high ends of intervals for the target, each in the shape of `predict`'s.
+
+    They are calibrated on the rows that training held out, and are wider where those were noisier.
+
+    Args:
+        rows, devices: As for `predict`.
+        coverage: The share of new rows whose target should lie within its interval.
+    """
+    run = predictor(model)
+    check_intervals(model, coverage)
+    numbers, codes = encoded(model, rows, run.dtype)
+    low, high = bounds(model, numbers, codes, run(numbers, "estimate", codes, devices), coverage)
+    return model.encoding.targets.decode(low), model.encoding.targets.decode(high)
+
+
+def check_intervals(model: Model, coverage: float) -> None:
+    if model.classes:
+        raise SpecError("Intervals are for amounts. For classes, use the probabilities.")
+    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+        raise SpecError(f"The coverage is a share between 0 and 1, such as 0.9, not {coverage!r}.")
+    if model.intervals is None and not isinstance(model.head, Normal):
+        raise SpecError(
+            "This model has no intervals. Training calibrates them on its validation rows, under "
+            "a built-in loss, and they hold for those weights alone. Train it again so."
+        )
+
+
+def bounds(
+    model: Model, numbers: np.ndarray, codes: Any, estimate: np.ndarray, coverage: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`predict_interval` as (rows, targets), of encoded rows and their estimates."""
+    head, encoding, estimate = model.head, model.encoding, estimate.astype(float)
+    answer = head.answer(estimate)
+    reach, width = np.empty_like(answer), encoding.width - len(model.spec.code_sizes)
+    for rows in encoding.blocks(len(answer)):
+        if model.intervals:
+            x = dense(
+                np, numbers[rows], None if codes is None else codes[rows], encoding.categories
+            )
+            reach[rows] = model.intervals.reach(head, x[:, :width], estimate[rows], coverage)
+        elif isinstance(head, Normal):
+            reach[rows] = NormalDist().inv_cdf((1 + coverage) / 2) * head.deviation(estimate[rows])
+    low, high = model.terms.restored(answer - reach), model.terms.restored(answer + reach)
+    return np.maximum(low, 0) if model.spec.is_positive else low, high
 
 
 @overload
@@ -104,7 +182,7 @@ def encode(model: Model, rows: Rows, *, targets: bool = False) -> Any:
     """
     dtype = predictor(model).dtype
     if not targets:
-        return dense(np, *_encoded(model, rows, dtype), model.encoding.categories)
+        return dense(np, *encoded(model, rows, dtype), model.encoding.categories)
     table = read_examples(model.spec, Source.of(rows), model.encoding)
     y = model.encoding.targets.encode(table)
     return encode(model, table), y.astype(dtype) if y.dtype.kind == "f" else y
@@ -144,47 +222,3 @@ def arrays(model: Model, rows: Rows) -> dict[str, np.ndarray]:
                 "uses. ffn.predict keeps them, and so does JAX's 64-bit mode for most."
             )
     return {name: found[name] for name in encoding.columns}
-
-
-def prediction_chunks(
-    model: Model, source: Any, id_column: str | None, devices: int | None
-) -> Iterator[dict[str, Column]]:
-    """For each row of a table of any size: the id, `prediction`, and each class's probability."""
-    encoding, run = model.encoding, predictor(model)
-    request = replace(inputs_request(model.spec, encoding, source), verbatim=id_column)
-    set_aside: SetAside = Counter()
-    empty = 0
-    for chunk in scan_table(source, request):
-        ids = {id_column: chunk.columns[VERBATIM]} if id_column else {}
-        chunk = matched(encoding, chunk)
-        numbers, codes = encoding.empty(len(chunk), run.dtype)
-        set_aside += encoding.write(chunk, numbers, codes)
-        empty += _count_empty(chunk, model)
-        columns = _answer_columns(model, run(numbers, "answer", codes, devices))
-        if id_column in columns:
-            raise DataError(f"--id {id_column}: the output has a column of that name. Rename it.")
-        yield ids | columns
-    note_set_aside(set_aside)
-    if empty:
-        log.warning(
-            "%s row(s) hold no value that the model reads. They are answered too.", f"{empty:,}"
-        )
-
-
-def _count_empty(table: Table, model: Model) -> int:
-    return int(np.all([table.columns[name].missing for name in model.encoding.columns], 0).sum())
-
-
-def _answer_columns(model: Model, answer: np.ndarray) -> dict[str, Column]:
-    targets, classes = model.encoding.targets, model.classes or ()
-    if targets.task == "classification":
-        columns = {"prediction": Column("category", answer.argmax(1), classes)}
-    else:
-        values = targets.decode(answer > 0.5 if classes else answer)
-        names = classes or targets.names or range(1, targets.units + 1)
-        suffixes = [f"_{name}" for name in names] if targets.units > 1 else [""]
-        each = zip(suffixes, values.reshape(len(answer), targets.units).T, strict=True)
-        columns = {f"prediction{suffix}": Column("number", one) for suffix, one in each}
-    for label, probabilities in zip(classes, answer.T, strict=False):
-        columns[f"probability_{label}"] = Column("number", probabilities)
-    return columns

@@ -19,16 +19,16 @@ from jaxffn.data.encoding import Encoding, SetAside, identity_encoding, note_set
 from jaxffn.data.roles import examples_request, read_examples, target_names
 from jaxffn.data.splits import Split
 from jaxffn.data.statistics import TrainingRows
-from jaxffn.data.targets import fit_targets, given_targets, missing_marks
-from jaxffn.errors import DataError, SpecError
-from jaxffn.network.heads import head_of
+from jaxffn.data.targets import Targets, fit_targets, given_targets, missing_marks
+from jaxffn.errors import DataError, SpecError, without_notices
 from jaxffn.network.params import Params, check_fits, checked, dtype_of, inputs_of, shapes, written
 from jaxffn.spec.data import Kind
 from jaxffn.spec.loader import SpecSource, load_spec, override, recipe, settled
+from jaxffn.spec.losses import Gaussian, Own
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows, Source, read_table
 from jaxffn.tables.table import Label, Selection, Table, numbered
-from jaxffn.text import listed
+from jaxffn.text import counted, listed
 from jaxffn.training.batches import Dataset
 from jaxffn.training.devices import aligned_zeros, bucket, from_each_host
 from jaxffn.workflows.dividing import (
@@ -39,7 +39,8 @@ from jaxffn.workflows.dividing import (
     with_unit_weights,
 )
 from jaxffn.workflows.model import Model
-from jaxffn.workflows.scoring import class_totals, class_weights, positive
+from jaxffn.workflows.scoring import class_totals, class_weights
+from jaxffn.workflows.terms import positive, terms_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +50,14 @@ class Problem:
     dataset: Dataset
     splits: list[Split]
     """One for each fold of an ensemble, or a single one that every member uses."""
-    baseline: np.ndarray
-    """The estimate of a model that ignores its inputs."""
+    mean: np.ndarray
+    """Of the training rows' targets or classes."""
     test: Table | None
     spool: Spool | None
+    positions: np.ndarray | None
+    """Of the dataset's rows in the user's source, if the validation rows come from there."""
+    source_rows: int
+    """How many that has, or 0 if it is not in memory."""
 
 
 def resolve(spec: SpecSource, x: Rows | None = None, y: Rows | None = None) -> Spec:
@@ -71,10 +76,10 @@ def _settled_on(spec: Spec, source: Source) -> tuple[Spec, Encoding]:
 
 
 def settle(
-    spec: Spec, training: TrainingRows, kept: Encoding | None = None
+    spec: Spec, training: TrainingRows, kept: Encoding | None = None, targets: Targets | None = None
 ) -> tuple[Spec, Encoding]:
     """Fit an encoding unless one is kept, and write what the rows settle into the spec."""
-    encoding = kept or fit_encoding(spec, training, fit_targets(spec, training))
+    encoding = kept or fit_encoding(spec, training, targets or fit_targets(spec, training))
     spec, targets = sized(spec, encoding, len(training.rows)), encoding.targets
     changes: dict[str, Any] = {}
     if spec.data:
@@ -106,7 +111,10 @@ def sized(spec: Spec, encoding: Encoding, rows: int) -> Spec:
             f"{listed(encoding.names, 20)}. Change `inputs`, or leave it out."
         )
     one_for_each = len(targets.classes) if targets.classes else targets.units
-    if units not in (None, targets.units, one_for_each):
+    needed = 2 * targets.units if isinstance(spec.loss, Gaussian) else targets.units
+    if isinstance(spec.loss, Own) and targets.task == "regression":
+        _check_own_outputs(spec, targets)
+    elif units not in (None, needed, one_for_each if targets.classes else needed):
         classes = listed(map(repr, targets.classes or ()), 20)
         found = f"classes: {classes}" if classes else "targets"
         raise DataError(
@@ -117,7 +125,7 @@ def sized(spec: Spec, encoding: Encoding, rows: int) -> Spec:
     changes: dict[str, Any] = {
         "task": targets.task,
         "inputs": encoding.width,
-        "output.units": units or (one_for_each if softmax else targets.units),
+        "output.units": units or (one_for_each if softmax else needed),
     }
     changes |= auto_units(spec, repeat(int(np.clip(math.isqrt(rows) // 32 * 32, 64, 128))))
     if spec.embedding and not spec.data and spec.embedding.numbers is None:
@@ -128,10 +136,26 @@ def sized(spec: Spec, encoding: Encoding, rows: int) -> Spec:
             changes["embedding.categories"] = encoding.code_sizes
     if spec.data:
         changes |= pinning(encoding)
+    if spec.threshold and targets.task == "classification" and not targets.is_two_classes:
+        raise SpecError(
+            f"`threshold` is for two classes, but the data has {one_for_each}. To favour some of "
+            "them, set train.class_weight."
+        )
     number = positive(spec, targets)
     if targets.is_two_classes:
         changes["positive_class"] = str(targets.labels[number])
     return settled(override(spec, changes))
+
+
+def _check_own_outputs(spec: Spec, targets: Targets) -> None:
+    """Under a function of the user's they may be any number, but then stand for no target."""
+    if spec.widths[-1] in (None, targets.units):
+        return
+    differ = f"{spec.widths[-1]} outputs are not the {counted(targets.units, 'target')}"
+    if spec.target_scale != "none" or targets.center.any() or (targets.scale != 1).any():
+        raise SpecError(f"The {differ}, so those cannot be scaled. Set data.target_scale: none.")
+    if spec.train.monitor != "loss":
+        raise SpecError(f"The {differ}, so there is no {spec.train.monitor}. Monitor the loss.")
 
 
 def auto_units(spec: Spec, widths: Iterable[int]) -> dict[str, int]:
@@ -172,18 +196,19 @@ def prepare(
     stack: ExitStack, division: Division, spec: Spec, encoding: Encoding, validation: Source | None
 ) -> Problem:
     """Encode the rows. `spec` and `encoding` are from `settle`, and `validation` is the user's."""
-    head, set_aside, totals = head_of(spec), Counter[tuple[str, str]](), []
+    set_aside, totals = Counter[tuple[str, str]](), []
 
     def encode_to_spool(table: Table) -> Batch:
         batch = _encode(spec, encoding, [table], len(table), set_aside)
         totals.append(_target_sums(spec, batch.y, batch.weight))
         return batch
 
-    tables, splits, test, spool = division.parts(stack, encode_to_spool)
+    tables, splits, test, groups, spool = division.parts(stack, encode_to_spool)
+    positions = None if spool else tables[0].row_numbers
     if validation is not None:
         own = with_unit_weights(read_examples(spec, validation, encoding))
         splits = [Split(splits[0].train, sum(map(len, tables)) + np.arange(len(own)))]
-        tables = [*tables, own]
+        tables, groups, positions = [*tables, own], None, None
     # Weightless rows fill up to a size that compiled code shares.
     room = bucket(max(sum(map(len, tables)), 1000) + 1)
     rows = _encode(spec, encoding, tables, room, set_aside)
@@ -197,20 +222,31 @@ def prepare(
     else:
         first, train = rows.take(slice(len(tables[0]))), division.training.chosen
         total = _target_sums(spec, first.y[train], first.weight[train])
-    targets = encoding.targets
+    terms = terms_of(spec, encoding.targets)
     dataset = Dataset(
         rows=_with_class_weights(spec, rows),
         sample_weight=rows.weight,
         categories=encoding.categories,
         linear=encoding.linear if spec.data else slice(encoding.width - len(spec.code_sizes)),
         coded_numbers=len(encoding.coded),
-        target_scale=targets.scale.astype(rows.weight.dtype),
-        positive=positive(spec, targets),
+        terms=terms,
+        groups=groups,
         stream=spool,
     )
     test = test_file(spec, encoding) if test is None else test
-    baseline = head.baseline(total[1:] / total[0])
-    return Problem(spec, encoding, dataset, splits, baseline, test, spool)
+    mean = total[1:] / total[0]
+    return Problem(spec, encoding, dataset, splits, mean, test, spool, positions, division.size)
+
+
+def prepare_backtest(
+    stack: ExitStack, division: Division, problem: Problem, kept: Encoding | None
+) -> Problem:
+    """The same job, with the newest of its rows as a test. Its outputs mean what `problem`'s do."""
+    spec = override(problem.spec, {"data.test": problem.spec.train.validation})
+    with without_notices():
+        earlier = division.backtest(spec)
+        found = settle(spec, earlier.training, kept, problem.encoding.targets)
+        return prepare(stack, earlier, *found, None)
 
 
 def test_file(spec: Spec, encoding: Encoding) -> Table | None:
@@ -223,7 +259,7 @@ def _encode(
     spec: Spec, encoding: Encoding, tables: Sequence[Table], room: int, set_aside: SetAside
 ) -> Batch:
     """The tables one after another, and then rows of zeros."""
-    dtype, units = dtype_of(spec), spec.sizes[-1]
+    dtype, units = dtype_of(spec), encoding.targets.units
     width = sum(array.shape[1] for array in encoding.empty(0, dtype))
     what = f"Holding {room:,} rows of {width:,} columns"
     check_fits(room * width * dtype.itemsize, what, "Set data.stream: true.")

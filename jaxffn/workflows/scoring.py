@@ -1,6 +1,7 @@
 """Scores on the host, in float64."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,12 +10,21 @@ from numpy.typing import ArrayLike
 from jaxffn.data.roles import read_examples
 from jaxffn.data.targets import Targets
 from jaxffn.errors import SpecError
-from jaxffn.network.heads import Outcome, head_of
+from jaxffn.network import metrics
+from jaxffn.network.heads import Binary, Head, Outcome, Terms, head_of
+from jaxffn.spec.losses import Gaussian, Own, Poisson
 from jaxffn.spec.schema import SCORES, Spec
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
 from jaxffn.workflows.model import Model, check_model
-from jaxffn.workflows.predicting import results
+from jaxffn.workflows.predicting import bounds, encoded, predictor, results
+from jaxffn.workflows.terms import terms_of
+
+COVERAGE = 0.9
+"""Of the intervals that are scored."""
+LOTS = 20
+"""The held-out rows fall into so many, for their scores' standard errors."""
+JACKKNIFED = 20_000  # estimates at most
 
 
 def evaluate(
@@ -26,13 +36,30 @@ def evaluate(
 ) -> dict[str, float]:
     """The task's scores by name, and `loss`: the spec's own, without penalties.
 
+    For classes, `precision_NAME` and `recall_NAME` are each one's. For amounts, `coverage` and
+    `interval_width` are those of the model's 90% intervals.
+
     Args:
         x: A table that holds the target, or the inputs beside `y`. The spec's own data if None.
         y: Labels or amounts, (rows,) or (rows, targets).
         sample_weight: (rows,).
     """
-    table = examples_for(model, x, y, sample_weight)
-    return scores(model.spec, model.encoding.targets, outcome_of(model, table))
+    return evaluated(model, examples_for(model, x, y, sample_weight))
+
+
+def evaluated(model: Model, table: Table) -> dict[str, float]:
+    """`evaluate`, of rows that have been read."""
+    spec, targets, run = model.spec, model.encoding.targets, predictor(model)
+    rows = encoded(model, table, run.dtype)
+    estimate = run(rows[0], "estimate", rows[1])
+    outcome = Outcome(estimate, targets.encode(table), table.row_weights)
+    found = scores(spec, targets, outcome) | scores_by_class(spec, targets, outcome, model.terms)
+    if model.intervals and model.intervals.can_cover(COVERAGE):
+        low, high = bounds(model, *rows, estimate, COVERAGE)
+        y, weight = model.terms.restored(outcome.y), outcome.weight / outcome.weight.max()
+        found["coverage"] = float(metrics.mean((low <= y) & (y <= high), weight).mean())
+        found["interval_width"] = float(metrics.mean(high - low, weight).mean())
+    return found
 
 
 def examples_for(model: Model, x: object, y: object = None, weight: object = None) -> Table:
@@ -47,21 +74,75 @@ def outcome_of(model: Model, table: Table) -> Outcome:
 
 
 def scores(
-    spec: Spec, targets: Targets, outcome: Outcome, names: Iterable[str] | None = None
+    spec: Spec,
+    targets: Targets,
+    outcome: Outcome,
+    names: Iterable[str] | None = None,
+    terms: Terms | None = None,
 ) -> dict[str, float]:
     """The task's scores, but for any that these rows leave undefined, such as AUC on one class."""
-    head, found = head_of(spec), {}
-    estimate, y, weight = outcome.estimate.astype(float), outcome.y, outcome.weight.astype(float)
-    outcome = Outcome(estimate, y, weight / weight.max(initial=1e-300))
-    for name in names or ("loss", *SCORES[targets.task]):
+    head, terms, found = head_of(spec), terms or terms_of(spec, targets), {}
+    weight = outcome.weight.astype(float) / outcome.weight.max(initial=1e-300)
+    outcome = outcome._replace(estimate=outcome.estimate.astype(float), weight=weight)
+    known = ("loss", *SCORES[targets.task]) if has_loss(spec) else SCORES[targets.task]
+    for name in names or known:
         with np.errstate(all="ignore"):  # the estimates of a member that has diverged
             if name == "loss":
-                value = head.loss(estimate, y, _with_class_weights(spec, targets, outcome))
+                value = _loss(head, targets, outcome)
             else:
-                value = head.score(name, outcome, targets.scale, positive(spec, targets))
-        if not math.isnan(value) and (name != "r2" or len(y) > 1):
+                value = head.score(name, outcome, terms)
+        if not math.isnan(value) and (name != "r2" or len(weight) > 1):
             found[name] = float(value) + 0.0  # not -0.0
     return found
+
+
+def has_loss(spec: Spec) -> bool:
+    """A function of the user's is not saved."""
+    return not isinstance(spec.loss, Own) or spec.loss.function is not None
+
+
+def _loss(head: Head, targets: Targets, outcome: Outcome) -> float:
+    """A likelihood is that of the targets in their own units."""
+    spec, estimate, y = head.spec, outcome.estimate, outcome.y
+    weight = _with_class_weights(spec, targets, outcome)
+    if isinstance(spec.loss, Poisson):
+        return head.loss(estimate * targets.scale, y * targets.scale, weight)
+    if isinstance(spec.loss, Gaussian):
+        return head.loss(estimate, y, weight) + np.log(targets.scale).mean()
+    if isinstance(head, Binary):  # as training passes them
+        y = y.reshape(-1, 1).astype(float)
+    return head.loss(estimate, y, weight)
+
+
+def scores_by_class(
+    spec: Spec, targets: Targets, outcome: Outcome, terms: Terms
+) -> dict[str, float]:
+    """`precision_` and `recall_` of each class that the rows hold or the model chose."""
+    if targets.classes is None:
+        return {}
+    head, weight = head_of(spec), outcome.weight / outcome.weight.max()
+    truth, chosen = head.truth(outcome.y), head.truth(head.decide(outcome.estimate, terms))
+    precisions, recalls = (f(chosen, truth, weight) for f in (metrics.precision, metrics.recall))
+    found = {}
+    for i in np.flatnonzero(metrics.mean(truth | chosen, weight)):
+        found[f"precision_{targets.classes[i]}"] = float(precisions[i])
+        found[f"recall_{targets.classes[i]}"] = float(recalls[i])
+    return found
+
+
+def standard_errors(
+    spec: Spec, targets: Targets, outcome: Outcome, terms: Terms, lots: np.ndarray
+) -> dict[str, float]:
+    """By a jackknife, which leaves out each lot in turn. Large lots are scored one by one."""
+    one_by_one, each = outcome.estimate.size > JACKKNIFED, defaultdict(list)
+    for lot in np.unique(lots) if np.ptp(lots) else ():
+        rows = (lots == lot) == one_by_one
+        own = terms._replace(threshold=terms.threshold[rows]) if np.ndim(terms.threshold) else terms  # type: ignore[index, arg-type]
+        for name, value in scores(spec, targets, outcome.take(rows), terms=own).items():
+            each[name].append(value)
+    power = -0.5 if one_by_one else 0.5
+    with np.errstate(all="ignore"):
+        return {n: float(np.std(v) * (len(v) - 1) ** power) for n, v in each.items() if v[1:]}
 
 
 def _with_class_weights(spec: Spec, targets: Targets, outcome: Outcome) -> np.ndarray:
@@ -69,15 +150,6 @@ def _with_class_weights(spec: Spec, targets: Targets, outcome: Outcome) -> np.nd
         return outcome.weight
     by_class = class_weights(spec, targets, class_totals(targets, outcome.y, outcome.weight))
     return outcome.weight * by_class[outcome.y.ravel().astype(int)]
-
-
-def positive(spec: Spec, targets: Targets) -> int:
-    """The number of the class that F1 and AUC score."""
-    if spec.positive_class is None:
-        return 1
-    if not targets.is_two_classes:
-        raise SpecError("positive_class is for two classes; more are scored by their mean.")
-    return targets.class_number(spec.positive_class)
 
 
 def class_weights(spec: Spec, targets: Targets, totals: np.ndarray) -> np.ndarray:

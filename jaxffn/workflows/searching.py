@@ -14,21 +14,23 @@ from jaxffn.data import roles, splits
 from jaxffn.data.statistics import TrainingRows
 from jaxffn.data.targets import fit_targets
 from jaxffn.errors import DivergenceError, SpecError, each_notice_once, log
+from jaxffn.network.heads import Outcome, head_of
 from jaxffn.network.metrics import as_cost
 from jaxffn.spec.data import FileFormat
 from jaxffn.spec.fields import thaw
 from jaxffn.spec.loader import SpecSource, load_spec, override
-from jaxffn.spec.schema import Range, Search, Spec
+from jaxffn.spec.losses import Gaussian
+from jaxffn.spec.schema import SCORES, Range, Search, Spec
 from jaxffn.spec.variations import candidate
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
-from jaxffn.training.driver import Custom
+from jaxffn.workflows.assembling import assemble
 from jaxffn.workflows.dividing import InMemory, with_task
-from jaxffn.workflows.members import assemble, team_of
+from jaxffn.workflows.members import team_of
 from jaxffn.workflows.model import Model
 from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, sized, with_source
 from jaxffn.workflows.racing import race
-from jaxffn.workflows.scoring import outcome_of, scores
+from jaxffn.workflows.scoring import outcome_of, scores, scores_by_class
 
 MAX_CANDIDATES = 10_000
 AT_ONCE = 64  # candidates whose states are in memory together
@@ -178,9 +180,10 @@ def _cross_validate(
         untested = {"data.test": 0} if base.data else {}
         tasked = with_task(base, table)
         jobs = [_Job(override(s, {"task": tasked.task, **untested}), table_for(s)) for s in specs]
-        rows = splits.holdout(tasked, table, np.arange(len(table)), base.test_share).train
+        splitter = splits.Splitter(tasked, table)
+        rows = splitter.tested(np.arange(len(table))).train
         results: list[Any] = [[] for _ in specs]
-        for number, fold in enumerate(splits.folds(tasked, table, rows, folds)):
+        for number, fold in enumerate(splitter.folds(rows, folds)):
             for start in range(0, len(jobs), AT_ONCE):
                 some = jobs[start : start + AT_ONCE]
                 for i, found in enumerate(_fold(tasked, some, fold, devices), start):
@@ -198,13 +201,14 @@ def _fold(
     shared: dict[Any, tuple[Problem, int]] = {}
     teams = []
     for spec, table in jobs:
-        parts = ("seed", "validation", "validation_rows", "class_weight", "ensemble")
-        outputs = spec.output.units, spec.output.activation, spec.positive_class
+        parts = ("seed", "validation", "validation_rows", "copies", "class_weight", "ensemble")
+        outputs = spec.output.units, spec.output_activation, spec.positive_class, spec.threshold
         lookups = spec.embedding and (spec.embedding.category_units > 0, spec.embedding.bins)
         key = (
             spec.data,
             spec.dtype,
             outputs,
+            spec.target_scale,
             lookups,
             *(getattr(spec.train, part) for part in parts),
         )
@@ -218,22 +222,33 @@ def _fold(
             )
         problem, rows = shared[key]
         teams.append(team_of(replace(problem, spec=sized(spec, problem.encoding, rows))))
-    for _ in race(teams, Custom(), devices):
+    for _ in race(teams, None, devices):
         pass
     for team, job in zip(teams, jobs, strict=True):
         try:
-            yield _judged(base, assemble(team, Custom()), job.table, fold)
+            yield _judged(base, assemble(team, scored=False), job.table, fold)
         except DivergenceError as error:
             yield error
 
 
 def _judged(base: Spec, model: Model, table: Table, fold: splits.Split) -> dict[str, float]:
     """A candidate's scores on the fold, by the base spec's loss, class weights and target scale."""
-    weighted = model.spec.train.model_copy(update={"class_weight": base.train.class_weight})
-    judge = model.spec.model_copy(update={"loss": base.loss, "train": weighted})
-    targets, outcome = model.encoding.targets, outcome_of(model, table.take(fold.held_out))
-    if targets.classes is None and model.spec.target_scale != base.target_scale:
-        own, targets = targets, fit_targets(base, TrainingRows(table, fold.train))
-        factor = own.scale / targets.scale
-        outcome = outcome._replace(estimate=outcome.estimate * factor, y=outcome.y * factor)
-    return scores(judge, targets, outcome)
+    spec, targets = model.spec, model.encoding.targets
+    weighted = spec.train.model_copy(update={"class_weight": base.train.class_weight})
+    judge = spec.model_copy(update={"loss": base.loss, "train": weighted})
+    outcome = outcome_of(model, table.take(fold.held_out))
+    alike = (spec.target_scale, spec.is_positive) == (base.target_scale, base.is_positive)
+    if targets.classes or (alike and type(model.head) is type(head_of(judge))):
+        return scores(judge, targets, outcome) | scores_by_class(
+            spec, targets, outcome, model.terms
+        )
+    found = scores(spec, targets, outcome, SCORES["regression"])
+    if isinstance(base.loss, Gaussian):  # which needs deviations on its own scale
+        return found
+    common = fit_targets(base, TrainingRows(table, fold.train))
+    amounts = model.head.restored(outcome.estimate, model.terms)
+    with np.errstate(all="ignore"):
+        outcome = Outcome(
+            common.scaled(amounts), common.scaled(model.terms.restored(outcome.y)), outcome.weight
+        )
+    return scores(judge, common, outcome, ["loss"]) | found
