@@ -138,7 +138,7 @@ def test_confusion_and_calibration_agree_with_scikit_learn(classifier, table):
     [
         ({}, "validation", "On 100 validation rows."),
         ({"data.test": 0.1}, "test", "On 50 test rows."),
-        ({"train.ensemble": {"folds": 3}}, "validation", "members that did not train on it."),
+        ({"train.ensemble": {"folds": 3}}, "validation", "members that did not train on it,"),
     ],
 )
 def test_the_specs_own_data_is_scored_on_what_was_held_out(changes, kind, caption):

@@ -196,7 +196,9 @@ def _validation_rows(model: Model, table: Table) -> Sample | None:
         outcomes.append(outcome._replace(estimate=outcome.estimate.astype(float)))
     held = np.concatenate([splits[fold].held_out for fold in np.unique(folds)])
     blend = out_of_fold(model.head, outcomes, folds, np.array(model.member_weights))
-    kind = "rows that chose the weights, each answered by the members that did not train on it"
+    kind = (
+        "rows, each answered by the members that did not train on it, at the epoch it helped pick"
+    )
     return Sample(model, table.take(held), kind, blend, table.take(splits[folds[0]].held_out))
 
 

@@ -56,7 +56,7 @@ def figure(scores: Scores, kind: str, name: str) -> str:
     value, error = scores[kind][name], scores.get(kind + ERRORS, {}).get(name)
     has_unit = name in AMOUNTS or (name == "loss" and "accuracy" not in scores[kind])
     digits = 4
-    if has_unit and value and math.isfinite(value):  # five significant ones
+    if has_unit and 0 < abs(value) < math.inf and not 0.01 <= abs(value) < 10:  # five that count
         digits = max(4 - math.floor(math.log10(abs(value))), 0)
     numbers = (value,) if error is None else (value, error)
     if digits > 9 or not abs(value) < 1e12:
