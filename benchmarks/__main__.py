@@ -10,9 +10,9 @@ import jax
 
 from benchmarks.timing import table
 
-PARTS = ("training", "members", "prediction", "startup", "reading", "memory", "streaming")
+PARTS = ("training", "members", "blocks", "prediction", "startup", "reading", "memory", "streaming")
 
 on_cpu = jax.default_backend() == "cpu"
 print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores")
-for part in sys.argv[1:] or (PARTS if on_cpu else PARTS[:2]):
+for part in sys.argv[1:] or (PARTS if on_cpu else PARTS[:3]):
     print(f"\n{table(importlib.import_module(f'benchmarks.{part}').measure())}", flush=True)

@@ -63,15 +63,23 @@ def keras(work: Workload, x: np.ndarray, y: np.ndarray, steps_a_call: int = 1) -
 
 
 def scan_by_hand(work: Workload, x: np.ndarray, y: np.ndarray) -> Trainer:
-    """What a JAX programmer would write: one jitted `scan` for each epoch."""
-    adam, draw = optax.adam(1e-3), jax.nn.initializers.glorot_uniform()
+    draw = jax.nn.initializers.glorot_uniform()
     first = [(draw(jax.random.key(0), n), jnp.zeros(n[1])) for n in pairwise(work.widths)]
 
-    def loss(params, x, y):
+    def network(params, x):
         for weights, bias in params[:-1]:
             x = jax.nn.relu(x @ weights + bias)
-        logits = x @ params[-1][0] + params[-1][1]
-        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+        return x @ params[-1][0] + params[-1][1]
+
+    return scanned(work, x, y, first, network)
+
+
+def scanned(work: Workload, x: np.ndarray, y: np.ndarray, first, network: Callable) -> Trainer:
+    """What a JAX programmer would write: one jitted `scan` for each epoch."""
+    adam = optax.adam(1e-3)
+
+    def loss(params, x, y):
+        return optax.softmax_cross_entropy_with_integer_labels(network(params, x), y).mean()
 
     @jax.jit
     def epoch(state, number, x, y):

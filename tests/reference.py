@@ -79,14 +79,27 @@ def embed(p, x, sizes=()):
 def logits(spec, params, x):
     sizes = spec.get("embedding", {}).get("categories", ())
     x = embed(params["embedding"], x, sizes) if "embedding" in params else np.asarray(x, float)
-    *hidden, last = params["layers"]
-    for layer, p in zip(spec.get("hidden", []), hidden, strict=True):
+    received = []
+    for layer, p in zip([*spec.get("hidden", []), spec["output"]], params["layers"], strict=True):
+        received.append(x)
+        x = normalize(p, x) if layer.get("layer_norm") == "before" else x
         z = x @ p["weights"] + p.get("bias", 0)
-        if layer.get("layer_norm"):
-            z = (z - z.mean(-1, keepdims=True)) / np.sqrt(z.var(-1, keepdims=True) + 1e-5)
-            z = z * p["scale"] + p["offset"]
-        x = activate(layer["activation"], z) + (x if layer.get("residual") else 0)
-    return x @ last["weights"] + last.get("bias", 0)
+        if p is params["layers"][-1]:
+            break
+        if layer.get("gated"):
+            x = z * activate(layer["activation"], x @ p["gate_weights"] + p.get("gate_bias", 0))
+        else:
+            x = activate(
+                layer["activation"], normalize(p, z) if layer.get("layer_norm") is True else z
+            )
+        if layer.get("residual"):
+            x = x + received[len(received) - int(layer["residual"])]
+    return z
+
+
+def normalize(p, x):
+    unit = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+    return unit * p["scale"] + p["offset"]
 
 
 def apply(spec, params, x):
@@ -122,9 +135,9 @@ def loss(spec, params, x, y, weight=None):
         total += stage["scale_l1"] * abs(p["scale"][: len(p["scale"]) - spared]).sum()
         total += stage.get("category_l2", 0) * np.sum(p.get("categories", 0) ** 2)
     return total + sum(
-        layer.get("l1", 0) * abs(p["weights"]).sum()
-        + layer.get("l2", 0) * (p["weights"] ** 2).sum()
+        layer.get("l1", 0) * abs(p[name]).sum() + layer.get("l2", 0) * (p[name] ** 2).sum()
         for layer, p in layers
+        for name in p.keys() & {"weights", "gate_weights"}
     )
 
 
@@ -162,6 +175,10 @@ def random_params(spec, seed=0):
         names = ["bias"] * layer.get("bias", True) + ["scale", "offset"] * ("layer_norm" in layer)
         weights = random.normal(size=(fan_in, units)) / math.sqrt(fan_in)
         layers.append({"weights": weights} | {n: random.normal(size=units) for n in names})
+        if layer.get("layer_norm") == "before":
+            layers[-1] |= {name: random.normal(size=fan_in) for name in ("scale", "offset")}
+        for name in sorted(layers[-1].keys() & {"weights", "bias"}) if layer.get("gated") else ():
+            layers[-1][f"gate_{name}"] = random.normal(size=layers[-1][name].shape) / 2
         fan_in = units
     return params
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
+import optax
 import pytest
 from processes import ended, python
 
@@ -35,6 +36,11 @@ SPEC = ffn.load_spec(
 CODES = {"embedding": {"bins": 4, "categories": [9], "category_units": 2}, "train.average": 0.5}
 
 
+def tempered(params, x, y, key):
+    logits = params["extra"] * ffn.logits(SPEC, params, x, key)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, y)
+
+
 def on_eight_devices(folder):
     """Runs in a process of its own, since the number of devices is fixed when JAX starts."""
     jax.config.update("jax_num_cpu_devices", 8)
@@ -60,6 +66,7 @@ def on_eight_devices(folder):
     for count in (1, 8):
         fit("stream", count, {}, [(X, Y, WEIGHT)])
         fit("codes", count, CODES, np.c_[X, np.arange(len(X)) % 9], Y)
+        fit("objective", count, {}, X, Y, objective=tempered, params={"extra": 1.0})
     for count in (1, 2):
         fit("members", count, {"train.ensemble": {"folds": 3}}, X, Y)
     for count, steps in ((8, 8), (2, 20)):
@@ -81,7 +88,9 @@ def assert_close(actual, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 0, 1e-5), actual, expected)
 
 
-@pytest.mark.parametrize(("name", "count"), [("rows", 2), ("rows", 8), ("stream", 8), ("codes", 8)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("rows", 2), ("rows", 8), ("stream", 8), ("codes", 8), ("objective", 8)]
+)
 def test_rows_split_over_devices_give_one_devices_steps(results, name, count):
     params, history, used = results[name, count]
     assert used == [list(range(count))]

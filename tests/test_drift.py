@@ -5,6 +5,7 @@ import pytest
 from fitted import fitted
 
 import jaxffn as ffn
+from jaxffn.cli.main import main
 
 
 def rows(count, seed=0, start="2020-01-01"):
@@ -14,6 +15,8 @@ def rows(count, seed=0, start="2020-01-01"):
         "debt": np.where(random.random(count) < 0.3, 0, random.lognormal(6, 1, count)),
         "age": np.where(random.random(count) < 0.1, np.nan, random.integers(20, 70, count)),
         "plan": random.choice(["Basic", "Premium", "Trial"], count),
+        "flag": 1.0 * (random.random(count) < 0.2),
+        "zip": 10_000 + 97 * random.integers(50, size=count),
         "day": np.datetime64(start) + random.integers(400, size=count),
     }
 
@@ -21,7 +24,8 @@ def rows(count, seed=0, start="2020-01-01"):
 @pytest.fixture(scope="module", params=["standard", "rank"])
 def model(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("drift") / "model"
-    ffn.save(fitted({"data": {"scale": request.param}}, rows(1000), np.arange(1000) / 3), path)
+    spec = {"data": {"scale": request.param}, "embedding": {"category_units": 2}}
+    ffn.save(fitted(spec, rows(1000), np.arange(1000) / 3), path)
     return ffn.load(path)
 
 
@@ -45,6 +49,10 @@ def test_rows_like_the_old_ones_pass_in_silence(model, count, caplog):
             lambda v: ["Trial"] * 200,
             "'plan' is 'Trial' in 100% of the rows, against 3",
         ),
+        (1000, "debt", lambda v: np.where(np.arange(1000) % 5, v, -9), "'debt' is below 0 in 2"),
+        (1000, "flag", lambda v: 0 * v, "'flag' is above 0 in 0% of the rows, against 2"),
+        (1000, "plan", lambda v: ["Basic", "Trial"] * 500, "'plan' is 'Premium' in 0%"),
+        (1000, "zip", lambda v: v + 1, "'zip' is a new or rare number in 100%"),
         (1, "plan", lambda v: ["Premum"], "'plan' ('Premum': did you mean 'Premium'?)"),
     ],
 )
@@ -53,3 +61,16 @@ def test_a_change_is_named(model, count, column, change, notice, caplog):
     ffn.predict(model, new | {column: change(new[column])})
     assert notice in caplog.text
     assert not any(repr(other) in caplog.text for other in new if other != column)
+
+
+def test_strict_lets_pass_as_many_new_categories_as_training_foretold(tmp_path):
+    def write(name, first):
+        lines = (
+            f"{i % 7},{f'c{i}' if i % 5 == 0 else 'none'},{i / 3}"
+            for i in range(first, first + 200)
+        )
+        (tmp_path / name).write_text("\n".join(["a,cabin,y", *lines]))
+        return str(tmp_path / name)
+
+    ffn.save(fitted({"data": {"target": "y"}}, write("old.csv", 0)), tmp_path / "model")
+    assert main(["predict", str(tmp_path / "model"), write("new.csv", 500), "--strict"]) == 0

@@ -171,17 +171,17 @@ def test_bfloat16_rounds_as_predict_does():
 
 def test_no_field_of_a_spec_lacks_an_export():
     """Before adding a name here, export what it does to the forward pass, and test that."""
-    for_training = {"init", "frozen", "l1", "l2", "dropout"}
-    layer = {"units", "activation", "weights", "bias"}
+    for_training = {"init", "bias_init", "frozen", "l1", "l2", "dropout"}
+    layer = {"units", "activation", "weights", "bias", "layer_norm"}
     assert set(fields_of("Output")) - for_training == layer
-    assert set(fields_of("Layer")) - for_training == layer | {"layer_norm", "residual"}
+    assert set(fields_of("Layer")) - for_training == layer | {"gated", "residual"}
     for_training = {
         "std",
         "scale",
         "scale_l1",
         "learning_rate_factor",
         "scale_learning_rate_factor",
-        *("frequency", "weight_decay", "category_l2"),
+        *("frequency", "weight_decay", "category_l2", "frozen"),
     }
     sizes = {"numbers", "bins", "units", "categories", "category_units"}
     assert set(fields_of("Embedding")) - for_training == sizes
@@ -204,7 +204,7 @@ def test_no_part_of_a_saved_encoding_lacks_an_export(tmp_path):
     }
     assert {name[1] for name in arrays if name[0] == "encoding"} == {
         *("origin", "center", "scale", "knots", "mean", "basis", "target_center", "target_scale"),
-        *("deciles", "missing", "shares", "uncoded"),  # for notices alone
+        *("deciles", "shares", "novel"),  # for notices alone
     }
 
 

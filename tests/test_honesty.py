@@ -68,12 +68,23 @@ def test_copies_stay_on_one_side(with_ids, caplog):
     assert (np.isnan(apart) != np.isnan(apart[0])).any()
 
 
-@pytest.mark.parametrize("kind", ["few values", "one code", "products"])
+@pytest.mark.parametrize("kind", ["twice", "oversampled"])
+def test_copies_of_coarse_rows_are_found(kind, caplog):
+    random = np.random.default_rng(0)
+    x, y = random.integers(20, size=(500, 3)), random.random(500) < 0.05
+    more = np.arange(500) if kind == "twice" else np.repeat(np.flatnonzero(y), 15)
+    ffn.resolve(plain(), np.r_[x, x[more]], np.r_[y, y[more]])
+    assert "copies of other rows" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["few values", "sparse", "one code", "named code", "products"])
 def test_rows_that_repeat_by_nature_are_no_copies(kind, caplog):
     random = np.random.default_rng(0)
-    item = random.integers(200, size=1000)
+    item, sparse = random.integers(200, size=1000), random.integers(25, size=(3, 1000))
     rows, y = {
         "few values": ({"a": item % 3, "b": item % 5, "c": item % 7}, item % 105 < 40),
+        "sparse": (dict(zip("abc", sparse, strict=True)), sparse[0] < 9),
+        "named code": ({"a": item % 7, "code": item, "name": item.astype(str)}, item % 2),
         "one code": ({"place": item.astype(str)}, item % 2),
         "products": (
             dict(zip("abc", random.normal(size=(3, 200))[:, item], strict=True)),
@@ -105,14 +116,15 @@ def test_a_run_with_a_backtest_resumes(tmp_path):
     assert (resumed.scores, resumed.history) == (unbroken.scores, unbroken.history)
 
 
-@pytest.mark.parametrize("kind", ["label", "gap", "amount", "none"])
+@pytest.mark.parametrize("kind", ["label", "code", "gap", "amount", "none"])
 def test_a_column_that_gives_the_target_away_is_named(kind, caplog):
     a, b = np.random.default_rng(0).normal(size=(2, 300))
     y = a + b if kind == "amount" else np.where(a + b > 1, "bad", "good")
     later = {
         "label": np.where(a + b > 1, "closed", "open"),
+        "code": np.char.add(np.where(a + b > 1, "x", "y"), (np.arange(300) % 20).astype(str)),
         "gap": np.where(a + b > 1, a, np.nan),
-        "amount": np.round(1.2 * (a + b), 2),
+        "amount": np.where(np.arange(300) % 40, np.round(1.2 * (a + b), 2), np.nan),
         "none": a + b / 2,
     }[kind]
     ffn.resolve({"data": {"target": "y"}}, {"a": a, "b": b, "later": later, "y": y})

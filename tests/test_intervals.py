@@ -69,3 +69,26 @@ def test_what_has_none_says_why(model):
         ffn.predict_interval(jax.tree.map(lambda leaf: 2 * leaf, model), few)
     with pytest.raises(ffn.SpecError, match="for amounts"):
         ffn.predict_interval(ffn.build("xor"), [[0, 1]])
+
+
+def test_a_gammas_stay_in_proportion_past_the_training_range():
+    x, noise = np.random.default_rng(0).normal(size=(2, 500, 1))
+    model = ffn.fit({"data": {}, "loss": "gamma", "train": TRAIN}, x, np.exp(4 + x + 0.3 * noise))
+    far = np.array([[0.0], [5.0]])
+    low, high = ffn.predict_interval(model, far)
+    assert_allclose((high - low) / ffn.predict(model, far), 1, atol=0.25)
+
+
+def test_one_wild_target_spoils_neither_a_median_nor_its_intervals():
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    y = np.append(x[1:] + noise[1:], 1e5)
+    model = ffn.fit({"data": {}, "loss": "absolute", "train": TRAIN}, np.roll(x, -1)[:, None], y)
+    assert_allclose(ffn.predict_interval(model, [[1.0]]), [[-0.64], [2.64]], atol=0.35)
+
+
+def test_after_a_shift_in_time_they_are_as_wide_as_the_backtests_errors():
+    (a, noise), day = np.random.default_rng(0).normal(size=(2, 500)), np.arange(500)
+    table = {"day": day, "a": a, "y": 5 * a + noise + 20 * (day > 450)}
+    model = ffn.fit(SPEC | {"data": {"target": "y", "time": "day"}}, table)
+    low, high = ffn.predict_interval(model, {"day": 500 + day, "a": a})
+    assert 20 < (high - low).min() < (high - low).max() < 80

@@ -2,12 +2,16 @@
 
 import contextlib
 import io
+import itertools
 import runpy
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
@@ -179,3 +183,41 @@ def test_the_oscillator_is_a_sine(example):
 def test_the_surrogate_finds_the_peak(example):
     best = example("surrogate").best
     assert [best["temperature"], best["pressure"]] == pytest.approx([182, 3.5], 0.03)
+
+
+def test_the_heat_equation_gives_up_its_coefficient(example):
+    assert example("heat").k == pytest.approx(0.3, rel=1e-3)
+
+
+def test_a_siren_matches_one_written_by_hand(example):
+    run = example("siren")
+    random, widths = np.random.default_rng(0), [2, 64, 64, 64, 1]
+    params = []
+    for i, (fan_in, units) in enumerate(itertools.pairwise(widths)):
+        bound = (6 / fan_in) ** 0.5 / 30 if i else 1 / fan_in
+        weights, bias = random.uniform(-1, 1, (fan_in, units)), random.uniform(-1, 1, (1, units))
+        params.append(jax.tree.map(jnp.float32, (bound * weights, bias / fan_in**0.5)))
+
+    def loss(params):
+        x = run.places
+        for weights, bias in params[:-1]:
+            x = jnp.sin(30 * (x @ weights + bias))
+        return jnp.mean((x @ params[-1][0] + params[-1][1] - run.brightness[:, None]) ** 2)
+
+    def step(state, _):
+        value, grads = jax.value_and_grad(loss)(state[0])
+        updates, moments = adam.update(grads, state[1])
+        return (optax.apply_updates(state[0], updates), moments), value
+
+    adam = optax.adam(3e-4)
+    _, by_hand = jax.lax.scan(step, (params, adam.init(params)), length=60)
+    ours = np.array(run.models["SIREN"].history["loss"])
+    np.testing.assert_allclose(np.log(ours[:60:10]), np.log(by_hand[::10]), atol=0.5)
+    assert ours[-1] < 1e-3 * run.models["ReLU"].history["loss"][-1]
+
+
+def test_a_gaussian_finds_the_noise_and_members_part_far_from_the_data(example):
+    run = example("spread")
+    inside = abs(run.grid) < 1.8
+    np.testing.assert_allclose(run.noise[inside], run.noise_at(run.grid[inside]), rtol=0.12)
+    assert run.disagreement[[0, -1]].min() > 5 * run.disagreement[inside].max()

@@ -339,5 +339,8 @@ def _model(arguments: Namespace) -> "ffn.Model":
         model = unpack(arguments.model, description, arrays)
     if reading and not model.spec.data:
         reading = {"data.scale": "none", "data.target_scale": "none"} | reading
+    is_retuned = changes.keys() & {"threshold", "positive_class"}
+    if is_retuned and isinstance(changes.get("threshold", model.spec.threshold), str):
+        raise SpecError("Only training can tune a threshold. Give a number: --set threshold=0.3.")
     changes |= reading
     return replace(model, spec=override(model.spec, changes)) if changes else model

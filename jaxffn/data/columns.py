@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from jaxffn.data import statistics
+from jaxffn.data.drift import profile_of
 from jaxffn.data.encoding import (
     AS_GIVEN,
     PERIODS,
@@ -18,7 +19,6 @@ from jaxffn.data.encoding import (
     Encoding,
     Number,
     Part,
-    Profile,
     identity_encoding,
     raw_values,
 )
@@ -110,7 +110,8 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         is_date = number.part == "value" and inputs[number.source] == "date"
         own = Number(number.source, "days" if is_date else number.part, moments.missing > 0)
         scalings[own] = _scaling(data, training, number, moments, origin)
-        extents[own] = moments
+        if not is_date and number.source != data.time:  # which move on
+            extents[own] = moments
         if is_date:
             scalings |= dict.fromkeys(_cycles(training, number, moments), _Scaling())
     stage = spec.embedding if not data.components else None
@@ -135,7 +136,8 @@ def fit_encoding(spec: Spec, training: TrainingRows, targets: Targets) -> Encodi
         raise DataError(
             "No input is left. Check `data.columns`, `data.exclude` and `data.min_category_count`."
         )
-    encoding = replace(encoding, profile=_profile(data, encoding, training, extents, measured))
+    novel = [_novel(data, column, measured[column.source]) for column in encoding.category_columns]
+    encoding = replace(encoding, profile=profile_of(encoding, training, extents, novel))
     note_leaks(training, encoding.columns, targets.task == "regression")
     if data.scale == "rank":
         knots = np.array([one.knots for one in scalings.values()]).reshape(-1, len(RANKS))
@@ -363,39 +365,10 @@ def _coded(
             yield CodedNumber(place, tuple(distinct[kept].astype(np.int64).tolist()))
 
 
-def _profile(
-    data: Data,
-    encoding: Encoding,
-    training: TrainingRows,
-    extents: Mapping[Number, Moments],
-    counts: Mapping[Any, Counts],
-) -> Profile:
-    """The extremes and the shares are of all the rows, and the other deciles of a sample."""
-    some = np.random.default_rng(0).choice(training.rows, min(len(training.rows), 1000), False)
-    raw = np.sort(encoding.raw(training.table.take(some), slice(0, len(some))), axis=0)
-    last = np.maximum(np.count_nonzero(~np.isnan(raw), axis=0) - 1, 0)
-    places = np.rint(np.linspace(0, 1, 11)[:, None] * last[None]).astype(int)
-    deciles, missing = np.take_along_axis(raw, places, 0).T, np.zeros(len(encoding.numbers))
-    rows = [counts[column.source].total() for column in encoding.category_columns]
-    for i, number in enumerate(encoding.numbers):
-        moments = extents.get(number, Moments())
-        rows.append(moments.count + moments.missing)
-        missing[i] = moments.missing / max(rows[-1], 1)
-        deciles[i, [0, -1]] = moments.low, moments.high
-        if (
-            number.part not in ("value", "feature")
-            or number.source == data.time
-            or not moments.count
-        ):
-            deciles[i] = np.nan  # time moves on
-    shares = [
-        np.array([counts[column.source][text and canonical(text)] for text in column.categories])
-        / counts[column.source].total()
-        for column in encoding.category_columns
-    ]
-    hot = np.concatenate([np.zeros(0), *shares[: len(encoding.one_hots)]])
-    uncoded = np.array([max(1 - own.sum(), 0.0) for own in shares], float)
-    return Profile(max(rows), deciles, missing, hot, uncoded)
+def _novel(data: Data, column: Category, counts: Counts) -> float:
+    """The share of the rows that would have no code, had each been left out (Good, 1953)."""
+    sizes = [counts[text and canonical(text)] for text in column.categories]
+    return 1 - sum(size for size in sizes if size > data.min_category_count) / counts.total()
 
 
 def _with_components(encoding: Encoding, training: TrainingRows, count: int) -> Encoding:

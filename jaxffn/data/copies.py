@@ -10,8 +10,9 @@ from jaxffn.spec.schema import Spec
 from jaxffn.tables.table import Column, Table
 from jaxffn.text import counted
 
-CHANCE = 0.01
-"""Rows are copies if a table of this size should hold fewer like them than this."""
+CHANCE = 0.25
+"""Equal rows are copies if chance would give them under this share of their repeats."""
+MOST_WEIGHED = 32  # columns
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -25,12 +26,14 @@ def copies_of(spec: Spec, table: Table) -> np.ndarray | None:
     rows, firsts = _repeated(columns, len(table))
     if not len(rows) or len(table) - np.count_nonzero(rows != firsts) < len(table) / 20:
         return None
-    unlikely = _are_unlikely(columns, firsts)
-    rows, firsts = rows[unlikely], firsts[unlikely]
-    targets = targets_of(table).columns.values()
-    agree = np.all([column.values[rows] == column.values[firsts] for column in targets], axis=0)
-    later = rows != firsts
-    if not later.any() or agree[later].mean() < 0.95:
+    expected = _expected_twins(columns[:MOST_WEIGHED])
+    unlikely = expected[rows] < CHANCE * (np.bincount(firsts)[firsts] - 1)
+    order = np.argsort(firsts[unlikely], kind="stable")
+    rows, firsts = rows[unlikely][order], firsts[unlikely][order]
+    later, targets = rows != firsts, targets_of(table).columns.values()
+    agree = np.all([one.values[rows] == one.values[np.roll(rows, 1)] for one in targets], axis=0)
+    by_chance = expected[expected < CHANCE].sum() / 2
+    if later.sum() <= 3 * by_chance or agree[later].mean() < 0.95:
         return None
     log.warning(
         "Found %s of other rows. Each stays on its original's side of every split, so that no "
@@ -43,11 +46,15 @@ def copies_of(spec: Spec, table: Table) -> np.ndarray | None:
 
 
 def _inputs(spec: Spec, table: Table) -> list[Column]:
-    """But for ids, which copies may differ in. Shuffled, since the first are often alike."""
+    """But for ids and time stamps, which copies may differ in."""
     names = [name for name in table.names if not (spec.data and name in spec.data.exclude)]
     if table.array_width is None:
         ids = useless_by_sample(TrainingRows(table, np.arange(len(table))), names)
         names = [name for name in names if name not in ids]
+    undated = [name for name in names if table.columns[name].kind != "date"]
+    if len(undated) > 1 and not (spec.data and spec.data.time):
+        names = undated
+    # They are shuffled, since the first are often alike.
     return [table.columns[names[i]] for i in np.random.default_rng(0).permutation(len(names))]
 
 
@@ -59,12 +66,16 @@ def _bits(column: Column) -> np.ndarray:
     return np.where(column.missing, 2**63, values.astype(np.uint64))
 
 
+def _mixed(hashes: np.ndarray, column: Column) -> np.ndarray:
+    hashes = (hashes ^ _bits(column)) * _MIXER
+    return hashes ^ hashes >> 32
+
+
 def _repeated(columns: list[Column], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows whose values occur more than once, and for each the first row that has them."""
     rows, hashes = np.arange(count if columns else 0), np.zeros(count, np.uint64)
     for number, column in enumerate(columns, 1):
-        hashes = (hashes ^ _bits(column.take(rows))) * _MIXER
-        hashes ^= hashes >> 32
+        hashes = _mixed(hashes, column.take(rows))
         if number.bit_count() == 1 or number == len(columns):  # most tables are settled early
             ordered = np.sort(hashes)
             tied = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
@@ -75,18 +86,20 @@ def _repeated(columns: list[Column], count: int) -> tuple[np.ndarray, np.ndarray
     return rows, rows[firsts[sets]]
 
 
-def _are_unlikely(columns: list[Column], firsts: np.ndarray) -> np.ndarray:
-    """Whether independent columns would hardly give each set of equal rows its values."""
-    originals, sets, sizes = np.unique(firsts, return_inverse=True, return_counts=True)
+def _expected_twins(columns: list[Column]) -> np.ndarray:
+    """For each row, how many others independent columns would make equal to it."""
     count = len(columns[0].values)
-    expected = np.full(len(originals), float(count))
-    for column in columns:
-        bits = _bits(column)
-        ordered, own = np.sort(bits), bits[originals]
-        alike = np.searchsorted(ordered, own, "right") - np.searchsorted(ordered, own)
-        # A category may well belong to one set alone. A measurement recurs only by chance.
-        is_measured = column.kind == "number" and (column.values[originals] % 1 > 0).any()
-        expected *= (alike - sizes + CHANCE / 2 if is_measured else alike) / count
-        if (expected < CHANCE).all():
-            break
-    return (expected < CHANCE)[sets]
+    each = [np.unique(_bits(one), return_inverse=True, return_counts=True)[1:] for one in columns]
+    hashes, chances, sets, measures = np.zeros(count, np.uint64), np.ones(count), 0, []
+    for i in np.argsort([-len(counts) for _, counts in each], kind="stable").tolist():
+        (codes, counts), column = each[i], columns[i]
+        hashes = _mixed(hashes, column)
+        sets, before = len(np.unique(hashes)), sets
+        if column.kind == "number" and (column.values % 1 > 0).any():
+            measures.append(counts[codes])
+        elif sets > before:  # or else the others decide it, as a code does its name
+            chances *= counts[codes] / count
+    _, codes, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    for alike in measures:  # which, unlike a category, only chance gives to several rows
+        chances *= (alike - sizes[codes] + 1e-3) / count
+    return count * chances

@@ -1,64 +1,141 @@
 """How new rows differ from those that a model was trained on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxffn.data.encoding import Category, Encoding, Profile, SetAside, note_kept, phrase
-from jaxffn.data.statistics import GOLDEN
+from jaxffn.data.encoding import Category, Encoding, Number, Profile, SetAside, note_kept, phrase
+from jaxffn.data.statistics import GOLDEN, Moments, TrainingRows
 from jaxffn.errors import DataError, log
 from jaxffn.tables.table import Table
 from jaxffn.text import listed, nearest
 
-LEVELS = np.linspace(0, 1, 11)
-SAMPLE = 256  # rows of each block
+DECILES = 11
+PROFILED, SAMPLE = 1000, 256  # rows of the training table, and of each new block
+MOST_WATCHED = 1000  # categories of a column whose shares are compared, and a near one looked for
 MARGIN, FAR = 0.05, 10  # beyond the training range, as multiples of it
-SHIFT = 0.25  # the least change in a share of the rows that counts, over what chance explains
-MOST_MATCHED = 2000  # categories among which a near one is looked for
+SHIFT = 0.5
+"""The least change of a share that counts, as Cohen's h: from 50% to 26%, or from 6% to none."""
 
 
-class _Tally(NamedTuple):
-    """Counts of rows. Those that come from a sample are scaled up."""
+class _Events(NamedTuple):
+    """What is counted of the rows."""
 
-    rows: Any = 0
-    looked_at: Any = 0
-    missing: Any = 0  # (numbers,)
-    outside: Any = 0  # (numbers,)
-    below: Any = 0  # (numbers, deciles)
-    above: Any = 0
-    hot: Any = 0  # (one-hot categories,)
+    missing: np.ndarray  # (numbers,)
+    outside: np.ndarray  # (numbers,): by a margin
+    below: np.ndarray  # (numbers, DECILES)
+    above: np.ndarray
+    uncoded: np.ndarray  # (whole numbers that may be codes,)
+    categories: np.ndarray  # of each column that is watched, one after another
+
+    @classmethod
+    def of(
+        cls, encoding: Encoding, deciles: np.ndarray, raw: np.ndarray, codes: np.ndarray
+    ) -> "_Events":
+        low, high = deciles[None, :, 0], deciles[None, :, -1]
+        outside = np.fmax(low - raw, raw - high) > MARGIN * (high - low)
+        sides = raw[:, :, None] < deciles[None], raw[:, :, None] > deciles[None]
+        uncoded = codes[:, len(encoding.category_columns) :] < 0
+        sizes = {i: len(column.categories) for i, column in _watched(encoding)}
+        each = [np.bincount(codes[:, i] + 1, minlength=size + 1)[1:] for i, size in sizes.items()]
+        return cls._make(
+            [
+                *(one.sum(0) for one in (np.isnan(raw), outside, *sides, uncoded)),
+                np.concatenate([np.zeros(0), *each]),
+            ]
+        )
+
+    @classmethod
+    def of_flat(cls, encoding: Encoding, flat: np.ndarray) -> "_Events":
+        count = len(encoding.numbers)
+        sizes = [count, count, count * DECILES, count * DECILES, len(encoding.coded)]
+        missing, outside, below, above, uncoded, categories = np.split(flat, np.cumsum(sizes))
+        sides = below.reshape(count, DECILES), above.reshape(count, DECILES)
+        return cls(missing, outside, *sides, uncoded, categories)
+
+    def flat(self) -> np.ndarray:
+        return np.concatenate([counts.ravel() for counts in self])
+
+
+def _watched(encoding: Encoding) -> list[tuple[int, Category]]:
+    """Every one-hot column, and the smaller embedded ones, with their places among the codes."""
+    each, hot = enumerate(encoding.category_columns), len(encoding.one_hots)
+    return [(i, column) for i, column in each if i < hot or len(column.categories) <= MOST_WATCHED]
+
+
+def event_count(encoding: Encoding) -> int:
+    categories = sum(len(column.categories) for _, column in _watched(encoding))
+    return len(encoding.numbers) * (2 + 2 * DECILES) + len(encoding.coded) + categories
+
+
+def one_hot_shares(encoding: Encoding, profile: Profile) -> np.ndarray:
+    count = sum(len(column.categories) for column in encoding.one_hots)
+    return _Events.of_flat(encoding, profile.shares).categories[:count]
+
+
+def profile_of(
+    encoding: Encoding,
+    training: TrainingRows,
+    extents: Mapping[Number, Moments],
+    novel: Sequence[float],
+) -> Profile:
+    """The extremes are of all the rows, and the rest of a sample. Numbers without any are free."""
+    count = min(len(training.rows), PROFILED)
+    sample = training.table.take(np.random.default_rng(0).choice(training.rows, count, False))
+    raw = encoding.raw(sample, slice(0, count))
+    last = np.maximum(np.count_nonzero(~np.isnan(raw), axis=0) - 1, 0)
+    places = np.rint(np.linspace(0, 1, DECILES)[:, None] * last[None]).astype(int)
+    deciles = np.take_along_axis(np.sort(raw, axis=0), places, 0).T
+    for own, number in zip(deciles, encoding.numbers, strict=True):
+        moments = extents.get(number, Moments())
+        own[[0, -1]] = moments.low, moments.high
+        if not moments.count:
+            own[:] = np.nan
+    codes = [one.codes(sample.column(one.source), Counter()) for one in encoding.category_columns]
+    codes += [column.codes(np, raw) for column in encoding.coded]
+    events = _Events.of(encoding, deciles, raw, np.array(codes, int).reshape(-1, count).T)
+    return Profile(len(training.rows), deciles, events.flat() / count, np.array(novel, float))
 
 
 class Drift:
     """Encodes rows for a model, in any number of chunks, and then says what has changed."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self._encoding, self._tally = encoding, _Tally()
+        self._encoding = encoding
         self._set_aside: SetAside = Counter()
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
+        self._rows = self._looked_at = 0
+        self._events: Any = 0  # flat, and scaled up from each block's sample
         self._low: Any = np.nan
         self._high: Any = np.nan
 
     def encode(self, table: Table, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
         """A Batch's numbers and codes."""
         encoding, profile = self._encoding, self._encoding.profile
-        blocks: list[tuple[_Tally, np.ndarray, np.ndarray]] = []
+        blocks: list[tuple[int, np.ndarray, np.ndarray, np.ndarray]] = []
 
         def watch(raw: np.ndarray, codes: np.ndarray) -> None:
             assert profile
-            tally = _tally(encoding, profile, raw, codes)
-            blocks.append((tally, np.fmin.reduce(raw), np.fmax.reduce(raw)))
+            some: Any = slice(None)
+            if len(raw) > SAMPLE:
+                some = (np.arange(SAMPLE) * GOLDEN % 1 * len(raw)).astype(int)
+            count = min(len(raw), SAMPLE)
+            events = _Events.of(encoding, profile.deciles, raw[some], codes[some]).flat()
+            blocks.append(
+                (count, events * len(raw) / count, np.fmin.reduce(raw), np.fmax.reduce(raw))
+            )
 
         numbers, codes = encoding.empty(len(table), dtype)
         found = encoding.write(table, numbers, codes, watch if profile else None)
-        for tally, low, high in blocks:
-            self._tally = _Tally(*(a + b for a, b in zip(self._tally, tally, strict=True)))
+        for count, events, low, high in blocks:
+            self._looked_at, self._events = self._looked_at + count, self._events + events
             self._low, self._high = np.fmin(self._low, low), np.fmax(self._high, high)
         for column in encoding.category_columns:
             if found[column.source, column.if_unknown]:
                 self._keep_examples(column, table)
+        self._rows += len(table)
         self._set_aside += found
         return numbers, codes
 
@@ -69,7 +146,7 @@ class Drift:
             kept[str(column.labels[code])] += int(counts[code])
 
     def report(self, strict: bool = False) -> None:
-        """In notices or, if `strict`, as an error. Rare categories that training had too pass."""
+        """In notices or, if `strict`, as an error."""
         shifts, kept = list(self._shifts()), dict(self._set_aside_phrases())
         changes = shifts + [text for text, is_new in kept.items() if is_new]
         if strict and changes:
@@ -83,107 +160,86 @@ class Drift:
             log.warning("The rows differ from training: %s%s.", "; ".join(shifts[:10]), more)
 
     def _set_aside_phrases(self) -> Iterator[tuple[str, bool]]:
-        """Each with whether training makes it unexpected."""
+        """Each with whether it is a change. A column of many rare categories gets new ones."""
         profile, columns = self._encoding.profile, self._encoding.category_columns
+        places = {(column.source, column.if_unknown): i for i, column in enumerate(columns)}
         for (name, reason), count in self._set_aside.items():
-            text, is_new = phrase(name, reason, count), reason != "undefined"
-            for i, column in enumerate(columns):
-                if (column.source, column.if_unknown) != (name, reason):
-                    continue
-                examples = (
-                    _example(column, label) for label, _ in self._unseen[name].most_common(3)
-                )
-                text += f" ({listed(examples, 3)})"
-                if profile and column.has_rare:
-                    is_new = _is_unlikely(count, self._tally.rows, 1.5 * profile.uncoded[i])
-            yield text, is_new
+            text, is_change = phrase(name, reason, count), reason != "undefined"
+            if (name, reason) in places:
+                novel = profile.novel[places[name, reason]] if profile else 0
+                labels = [label for label, _ in self._unseen[name].most_common(3)]
+                known = columns[places[name, reason]].categories if novel < MARGIN else ()
+                text += f" ({listed((_example(label, known) for label in labels), 3)})"
+                is_change = _is_unlikely(count, self._rows, 1.5 * novel)
+            yield text, is_change
 
     def _shifts(self) -> Iterator[str]:
         """A phrase for each column that has moved."""
-        profile, numbers = self._encoding.profile, self._encoding.numbers
-        if not (profile and self._tally.rows):
+        encoding, profile = self._encoding, self._encoding.profile
+        if not (profile and self._rows):
             return
-        found = self._gaps(profile) | self._moves(profile) | self._ranges(profile)
-        yield from (f"{numbers[place].source!r} {found[place]}" for place in sorted(found))
-        yield from self._mixes(profile)
+        shares = self._events / self._rows
+        now, found = _Events.of_flat(encoding, shares), {}
+        excess = _excess(shares, self._looked_at, profile.shares, min(profile.rows, PROFILED))
+        if excess.max(initial=0) > 0:
+            then = _Events.of_flat(encoding, profile.shares)
+            found = _moves(encoding, profile, now, then, _Events.of_flat(encoding, excess))
+        found |= self._ranges(profile, now.outside)
+        yield from (f"{name!r} is {change}" for name, change in found.items())
 
-    def _ranges(self, profile: Profile) -> dict[int, str]:
+    def _ranges(self, profile: Profile, outside: np.ndarray) -> dict[str, str]:
         """Numbers that often lie outside the training range, or once very far."""
-        low, high, tally = profile.deciles[:, 0], profile.deciles[:, -1], self._tally
+        low, high, seen = profile.deciles[:, 0], profile.deciles[:, -1], self._looked_at
         is_far = np.fmax(low - self._low, self._high - high) > FAR * (high - low)
-        share = tally.outside / tally.rows
-        is_often = _is_unlikely(share * tally.looked_at, tally.looked_at, 2 / (profile.rows + 1))
+        is_often = (outside > MARGIN) & _is_unlikely(outside * seen, seen, 2 / (profile.rows + 1))
         found = {}
-        for i in np.flatnonzero(is_far | (is_often & (share > MARGIN))).tolist():
+        for i in np.flatnonzero(is_far | is_often).tolist():
             origin = self._encoding.origin[i]
             now, then = _span(self._low[i], self._high[i], origin), _span(low[i], high[i], origin)
-            found[i] = f"is {now}, where training had {then}"
+            found[self._encoding.numbers[i].source] = f"{now}, where training had {then}"
         return found
 
-    def _moves(self, profile: Profile) -> dict[int, str]:
-        """Numbers with too many rows on one side of a training decile."""
-        tally, found = self._tally, {}
-        present = np.maximum(tally.rows - tally.missing, 1e-9)[:, None]
-        known = profile.rows * (1 - profile.missing[:, None]) + 1
-        leeway = _leeway(present / tally.rows * tally.looked_at, known)
-        for side, counts, then in (
-            ("below", tally.below, LEVELS),
-            ("above", tally.above, 1 - LEVELS),
-        ):
-            excess = counts / present - then[None] - leeway
-            for i in np.flatnonzero(excess.max(1) > 0).tolist():
-                k = excess[i].argmax()
-                decile = profile.deciles[i, k] + self._encoding.origin[i]
-                found[i] = _change(f"{side} {decile:.6g}", counts[i, k] / present[i, 0], then[k])
-        return found
 
-    def _gaps(self, profile: Profile) -> dict[int, str]:
-        """Numbers that are missing more or less often. Those that never were are set aside."""
-        now, then = self._tally.missing / self._tally.rows, profile.missing
-        changed = (abs(now - then) > _leeway(self._tally.looked_at, profile.rows)) & (then > 0)
-        return {i: _change("missing", now[i], then[i]) for i in np.flatnonzero(changed).tolist()}
+def _moves(
+    encoding: Encoding, profile: Profile, now: _Events, then: _Events, excess: _Events
+) -> dict[str, str]:
+    """For each column, the event whose share has changed most, if it has by more than chance."""
+    events: dict[str, list[tuple[float, str, float, float]]] = defaultdict(list)
 
-    def _mixes(self, profile: Profile) -> Iterator[str]:
-        """One-hot columns with a category that has grown much commoner."""
-        leeway, start = _leeway(self._tally.looked_at, profile.rows), 0
-        for column in self._encoding.one_hots if leeway < 1 else ():
-            own = slice(start, start + len(column.categories))
-            now, then, start = (
-                self._tally.hot[own] / self._tally.rows,
-                profile.shares[own],
-                own.stop,
-            )
-            if (now - then).max(initial=0) > leeway:
-                k = int((now - then).argmax())
-                label = column.categories[k]
-                what = "missing" if label is None else repr(label[:60])
-                yield f"{column.source!r} {_change(what, now[k], then[k])}"
+    def add(name: str, what: str, field: str, at: Any) -> None:
+        size, new, old = (getattr(shares, field)[at] for shares in (excess, now, then))
+        events[name].append((size, what, new, old))
+
+    for side in ("below", "above"):
+        for i, k in np.argwhere(getattr(excess, side) > 0).tolist():
+            decile = profile.deciles[i, k] + encoding.origin[i]
+            add(encoding.numbers[i].source, f"{side} {decile:.6g}", side, (i, k))
+    for i in np.flatnonzero(excess.missing > 0).tolist():  # which would explain any other change
+        events[encoding.numbers[i].source].clear()
+        add(encoding.numbers[i].source, "missing", "missing", i)
+    for i in np.flatnonzero(excess.uncoded > 0).tolist():
+        place = encoding.coded[i].place
+        if not np.isnan(profile.deciles[place, 0]):
+            add(encoding.numbers[place].source, "a new or rare number", "uncoded", i)
+    labels = [(one.source, label) for _, one in _watched(encoding) for label in one.categories]
+    for i in np.flatnonzero(excess.categories > 0).tolist():
+        name, label = labels[i]
+        add(name, "missing" if label is None else repr(label[:60]), "categories", i)
+    largest = {name: max(own)[1:] for name, own in events.items()}
+    return {
+        name: f"{what} in {new:.0%} of the rows, against {old:.0%} in training"
+        for name, (what, new, old) in largest.items()
+    }
 
 
-def _change(what: str, now: float, then: float) -> str:
-    return f"is {what} in {now:.0%} of the rows, against {then:.0%} in training"
+def _excess(now: np.ndarray, rows: int, then: np.ndarray, old_rows: int) -> np.ndarray:
+    """How far each share has moved beyond SHIFT, and what chance gives once in a thousand times."""
 
+    def angle(share: np.ndarray, count: int) -> np.ndarray:  # Anscombe, 1948
+        return 2 * np.arcsin(np.sqrt((share * count + 3 / 8) / (count + 3 / 4)))
 
-def _tally(encoding: Encoding, profile: Profile, raw: np.ndarray, codes: np.ndarray) -> _Tally:
-    rows = len(raw)
-    if rows > SAMPLE:
-        some = (np.arange(SAMPLE) * GOLDEN % 1 * rows).astype(int)
-        raw, codes = raw[some], codes[some]
-    low, high = profile.deciles[None, :, 0], profile.deciles[None, :, -1]
-    outside = np.fmax(low - raw, raw - high) > MARGIN * (high - low)
-    below, above = raw[:, :, None] < profile.deciles[None], raw[:, :, None] > profile.deciles[None]
-    hot = [
-        np.bincount(codes[:, i] + 1, minlength=len(column.categories) + 1)[1:]
-        for i, column in enumerate(encoding.one_hots)
-    ]
-    counts = [np.count_nonzero(one, axis=0) for one in (np.isnan(raw), outside, below, above)]
-    counts.append(np.concatenate(hot) if hot else np.zeros(0))
-    return _Tally(rows, len(raw), *(count * (rows / len(raw)) for count in counts))
-
-
-def _leeway(new: Any, old: Any) -> Any:
-    """Kolmogorov's bound, which chance passes once in a thousand times, and SHIFT on top."""
-    return SHIFT + 1.95 * np.sqrt(1 / new + 1 / old)
+    change = np.abs(angle(now, rows) - angle(then, old_rows))
+    return change - SHIFT - 3.3 * (1 / rows + 1 / old_rows) ** 0.5
 
 
 def _is_unlikely(count: Any, rows: Any, chance: Any) -> Any:
@@ -194,8 +250,7 @@ def _span(low: float, high: float, origin: float) -> str:
     return f"{low + origin:.6g}" if low == high else f"{low + origin:.6g} to {high + origin:.6g}"
 
 
-def _example(column: Category, label: str) -> str:
-    known = [text for text in column.categories[: MOST_MATCHED + 1] if text is not None]
+def _example(label: str, known: Sequence[str | None]) -> str:
     is_word = any(letter.isalpha() for letter in label)
-    near = nearest(label, known) if is_word and len(known) <= MOST_MATCHED else ""
+    near = nearest(label, filter(None, known)) if is_word and len(known) <= MOST_WATCHED else ""
     return f"{label[:60]!r}: {near[0].lower()}{near[1:]}" if near else repr(label[:60])

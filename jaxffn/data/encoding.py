@@ -154,12 +154,10 @@ class Profile:
     rows: int
     deciles: np.ndarray
     """(numbers, 11), less their origins, from the least to the greatest. NaN for times."""
-    missing: np.ndarray
-    """(numbers,): the share of the rows."""
     shares: np.ndarray
-    """Of each one-hot category, column after column."""
-    uncoded: np.ndarray
-    """For each column of categories, the share of the rows that have no code."""
+    """Of a sample of the rows, for each event that `drift` counts."""
+    novel: np.ndarray
+    """For each column of categories, the share of new rows that should find no code."""
 
 
 @dataclass(frozen=True, eq=False)

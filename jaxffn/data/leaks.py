@@ -12,6 +12,8 @@ from jaxffn.tables.table import Column
 from jaxffn.text import listed
 
 ROWS, VALUES = 2000, 400_000  # the most to look at
+NEAR = 0.02  # the share of the rows within which two amounts rank alike
+OF_CHANCE = 0.07
 
 
 def note_leaks(training: TrainingRows, names: Iterable[str], is_amount: bool) -> None:
@@ -22,9 +24,11 @@ def note_leaks(training: TrainingRows, names: Iterable[str], is_amount: bool) ->
     most = min(ROWS, max(VALUES // len(names), 256))
     rows = np.random.default_rng(0).choice(training.rows, min(most, len(training.rows)), False)
     sample = training.table.take(rows)
-    orders = np.stack([np.argsort(sample.column(name).values, kind="stable") for name in names])
     for target, column in list(targets_of(sample).columns.items())[:10]:
-        found = [names[i] for i in np.flatnonzero(_is_in_order(column, orders, is_amount))]
+        _, codes, counts = np.unique(column.values, return_inverse=True, return_counts=True)
+        ranks = (np.cumsum(counts) - counts / 2)[codes]
+        near = max(NEAR * len(ranks), 1) if is_amount else 0
+        found = [name for name in names if _gives_away(sample.column(name), ranks, near)]
         if found and target not in found:  # an autoencoder is meant to read its targets
             log.warning(
                 "%s all but gives the target on its own. If it will not be known when you "
@@ -35,15 +39,17 @@ def note_leaks(training: TrainingRows, names: Iterable[str], is_amount: bool) ->
             )
 
 
-def _is_in_order(target: Column, orders: np.ndarray, is_amount: bool) -> np.ndarray:
-    """For each order of the rows, whether neighbours differ far less than by chance."""
-    _, codes, counts = np.unique(target.values, return_inverse=True, return_counts=True)
-    chance = len(codes) - np.square(counts).sum() / len(codes)
-    if chance < max(20, 2 * len(counts)) and not (is_amount and chance >= 20):
-        return np.zeros(len(orders), bool)
-    if is_amount and len(counts) > len(codes) / 20:
-        ranks = (np.cumsum(counts) - counts / 2)[codes]
-        steps = np.square(np.diff(ranks[orders])).sum(1) - np.square(np.diff(np.sort(ranks))).sum()
-        return steps < 0.001 * 2 * len(codes) * ranks.var()
-    changes = np.count_nonzero(np.diff(codes[orders]), axis=1) - (len(counts) - 1)
-    return changes < 0.03 * chance
+def _gives_away(column: Column, ranks: np.ndarray, near: float) -> bool:
+    """Whether the target's ranks hardly ever jump between rows that are neighbours in the column.
+
+    The rows come in random order, which shows how often they jump by chance.
+    """
+    order = np.argsort(column.values, kind="stable")
+    pairs = np.diff(column.values[order]) == 0 if column.is_coded else np.ones(len(order) - 1, bool)
+
+    def jumps(values: np.ndarray) -> int:
+        return int(np.count_nonzero((np.abs(np.diff(values)) > near) & pairs))
+
+    chance, least = jumps(ranks), 0 if column.is_coded else jumps(np.sort(ranks))
+    is_enough = chance >= max(20, 2 * least) and pairs.mean() > 0.5
+    return bool(is_enough and jumps(ranks[order]) - least < OF_CHANCE * chance)

@@ -135,8 +135,12 @@ def rank_knots(scaled: np.ndarray) -> np.ndarray:
 
 def trend_spread(scaled: np.ndarray) -> float:
     """Two standard deviations, which spreads a column as ranks do. Wild values play no part."""
-    tamed = scaled.clip(*np.quantile(scaled, [0.005, 0.995], method="nearest"))
-    return 2 * (Moments.of(tamed).spread or Moments.of(scaled).spread or 1.0)
+    return 2 * (Moments.of(tamed(scaled)).spread or Moments.of(scaled).spread or 1.0)
+
+
+def tamed(values: np.ndarray) -> np.ndarray:
+    """With the outer half percent at each end clipped."""
+    return values.clip(*np.quantile(values, [0.005, 0.995], method="nearest"))
 
 
 def frequency_follows_order(counts: np.ndarray) -> bool:

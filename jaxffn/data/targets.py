@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from jaxffn.batch import Values
-from jaxffn.data.statistics import Moments, TrainingRows
+from jaxffn.data.statistics import Moments, TrainingRows, tamed
 from jaxffn.errors import DataError, SpecError, log
 from jaxffn.spec.data import BUILT_IN
-from jaxffn.spec.losses import Gamma, Gaussian, Poisson
+from jaxffn.spec.losses import Absolute, Gamma, Gaussian, Huber, Poisson, Quantile
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.cells import FEW
 from jaxffn.tables.datasets import default_target, default_task
@@ -250,8 +250,11 @@ def _is_one_hot(values: np.ndarray) -> bool:
     return _is_binary(values) and bool((values.sum(axis=1) == 1).all())
 
 
-def fit_targets(spec: Spec, training: TrainingRows) -> Targets:
-    """Scales come from the training rows alone, and classes from all of the table."""
+def fit_targets(spec: Spec, training: TrainingRows, tames: bool = True) -> Targets:
+    """Scales come from the training rows alone, and classes from all of the table.
+
+    If it `tames`, a few wild targets do not set the scale of a loss that is meant to ignore them.
+    """
     table, task = training.table, spec.task or "regression"
     names, count = _names(table), len(targets_of(table).columns)
     if task == "multilabel":
@@ -267,11 +270,18 @@ def fit_targets(spec: Spec, training: TrainingRows) -> Targets:
         return dict(enumerate(map(Moments.of, np.log(values).T if is_log else values.T)))
 
     center, scale = np.zeros(count), np.ones(count)
+    is_robust = tames and not is_log and isinstance(spec.loss, Absolute | Huber | Quantile)
     for i, moments in training.total(measure).items() if spec.target_scale != "none" else ():
+        center[i], scale[i] = moments.center_and_scale("standard")
+        usual = (
+            Moments.of(tamed(_numbers(table, task, training.chosen)[:, i]))
+            if is_robust
+            else moments
+        )
         if spec.is_positive:
-            scale[i] = abs(moments.mean) or 1
-        else:
-            center[i], scale[i] = moments.center_and_scale("standard")
+            center[i], scale[i] = 0, abs(moments.mean) or 1
+        elif 0 < 3 * usual.spread < moments.spread:
+            center[i], scale[i] = usual.mean, usual.spread
     return Targets(task, names, None, center, scale, table.flat, np.ones(count) if is_log else None)
 
 

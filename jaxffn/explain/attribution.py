@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxffn.batch import dense
-from jaxffn.data.drift import Drift
+from jaxffn.data.drift import Drift, one_hot_shares
 from jaxffn.data.encoding import Encoding, interpolated_ranks
 from jaxffn.data.roles import read_inputs
 from jaxffn.errors import DataError, SpecError
@@ -124,7 +124,8 @@ def _ordinary_row(model: Model) -> np.ndarray:
     row = dense(np, numbers, codes - 1, plain.categories)
     row[:, row.shape[1] - len(model.spec.code_sizes) :] = -1
     if plain.profile:
-        row[0, numbers.shape[1] :][: len(plain.profile.shares)] = plain.profile.shares
+        shares = one_hot_shares(plain, plain.profile)
+        row[0, numbers.shape[1] :][: len(shares)] = shares
     return row
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from jaxffn.errors import DataError, SpecError
-from jaxffn.network.heads import Outcome
 from jaxffn.network.metrics import as_cost
 from jaxffn.network.params import count_in_use
 from jaxffn.spec.schema import SCORES
@@ -14,7 +13,7 @@ from jaxffn.tables.table import Table
 from jaxffn.text import suggest
 from jaxffn.workflows.model import Model, check_model
 from jaxffn.workflows.predicting import predictor
-from jaxffn.workflows.scoring import examples_for, scores
+from jaxffn.workflows.scoring import examples_for, has_loss, scores
 
 FLOPS = 1e11  # to spend on the importances of all the columns
 FEWEST_ROWS, MOST_ROWS = 128, 4096
@@ -42,6 +41,10 @@ def importance(
     known = ("loss", *SCORES[model.encoding.targets.task])
     if score not in known:
         raise SpecError(f"This model has no score {score!r}. {suggest(score, known)}")
+    if score == "loss" and not has_loss(model.spec):
+        raise SpecError(
+            "The model's loss is not saved. Pass it to ffn.load, or name another score."
+        )
     if rows is not None and rows < 2:
         raise SpecError(f"`rows` must be 2 or more, not {rows}.")
     return permutation_importance(model, examples_for(model, x, y), score, rows, seed)
@@ -57,8 +60,8 @@ def permutation_importance(
     truth = encoding.targets.encode(sample)
 
     def cost(inputs: np.ndarray) -> float:
-        estimate = run(encoding.rotated(inputs).astype(run.dtype, copy=False), "estimate")
-        outcome = Outcome(estimate, truth, sample.row_weights)
+        x = encoding.rotated(inputs).astype(run.dtype, copy=False)
+        outcome = run.outcome(x, None, truth, sample.row_weights)
         found = scores(model.spec, encoding.targets, outcome, [score])
         if score not in found:
             raise DataError(f"These rows leave {score} undefined. Use more rows or another score.")

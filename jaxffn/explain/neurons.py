@@ -5,22 +5,26 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxffn.batch import dense
 from jaxffn.data.encoding import Encoding, note_set_aside
 from jaxffn.data.roles import read_inputs
 from jaxffn.errors import DataError
-from jaxffn.network.forward import LayerTrace, trace
-from jaxffn.network.heads import Softmax
-from jaxffn.network.params import count, dtype_of
+from jaxffn.network.forward import LayerTrace, forward, trace
+from jaxffn.network.heads import Softmax, head_of
+from jaxffn.network.params import Params, dtype_of
 from jaxffn.spec.data import BUILT_IN
 from jaxffn.spec.hyperparameters import for_prediction
 from jaxffn.spec.layers import Layer
+from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows
 from jaxffn.tables.table import Selection, Table
-from jaxffn.training.kernels import compiled_once
-from jaxffn.training.predictor import Predictor
+from jaxffn.training.devices import round_up
+from jaxffn.training.kernels import compiled_once, matmul
 from jaxffn.workflows.model import Model, member as member_of
 from jaxffn.workflows.scoring import examples_for
 
@@ -93,11 +97,10 @@ def neurons(model: Model, rows: Rows | None = None, *, member: int = 0) -> list[
     """
     model = member_of(model, member)
     x = Inputs(model.encoding, input_table(model, rows), dtype_of(model.spec))
-    found = []
+    found, typical = [], x[_sampled(len(x))[:BATCH]]
     for index, layer in enumerate(survey(model, x)):
-        typical = layer.values[:SAMPLE]
-        importance = _importances(model, index, typical, layer.dead)
-        saturated = _saturated(model.spec.hidden[index], typical)
+        importance = _importances(model, index, typical, layer)
+        saturated = _saturated(model.spec.hidden[index], layer.values[:SAMPLE])
         found += [
             Neuron(
                 layer=index,
@@ -141,7 +144,7 @@ def survey(model: Model, x: Inputs) -> Iterator[Survey]:
     """Each hidden layer of one network, on rows drawn at random and then on its extreme rows."""
     if not model.spec.hidden:
         return
-    rows = np.random.default_rng(0).permutation(len(x))[:SAMPLE]
+    rows = _sampled(len(x))
     if len(x) > SAMPLE:  # a neuron that fires on one row in a million is not dead
         rows = np.concatenate([rows, np.setdiff1d(_extreme_rows(model, x), rows)])
     batches, inputs = list(traces(model, x[rows])), x[rows].astype(float)
@@ -150,10 +153,16 @@ def survey(model: Model, x: Inputs) -> Iterator[Survey]:
         sums, values = np.concatenate([batch[i] for batch in batches], axis=1, dtype=float)
         outgoing = np.abs(np.asarray(model.params["layers"][i + 1]["weights"])).max(1, initial=1)
         dead = np.ptp(values, axis=0) * outgoing <= CONSTANT
-        alive = LayerValues(values if layer.residual else sums, np.where(dead, 0, values))
+        alive = LayerValues(
+            values if layer.residual or layer.gated else sums, np.where(dead, 0, values)
+        )
         like_inputs = _likeness(alive, LayerValues(inputs, inputs))
         copies = {unit: names[row.argmax()] for unit, row in enumerate(like_inputs) if row.any()}
         yield Survey(values, dead, _duplicates(_likeness(alive, alive)), copies)
+
+
+def _sampled(rows: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[:SAMPLE]
 
 
 def _extreme_rows(model: Model, x: Inputs) -> np.ndarray:
@@ -206,30 +215,47 @@ def _winsorized(values: np.ndarray) -> np.ndarray:
 
 
 def _saturated(layer: Layer, values: np.ndarray) -> np.ndarray:
-    if layer.residual or layer.activation.name not in BOUNDS:
+    if layer.residual or layer.gated or layer.activation.name not in BOUNDS:
         return np.zeros(values.shape[1], bool)
     low, high = BOUNDS[layer.activation.name]
     near_an_end = np.minimum(values - low, high - values) <= 0.01 * (high - low)
     return near_an_end.mean(0) >= 0.95
 
 
-def _importances(model: Model, layer: int, values: np.ndarray, dead: np.ndarray) -> np.ndarray:
-    """Run the rest of the network with each neuron in turn held at its mean."""
-    units, hidden = values.shape[1], model.spec.hidden[layer + 1 :]
-    spec = model.spec.model_copy(update={"inputs": units, "hidden": hidden, "embedding": None})
-    rest = Predictor(spec, {"layers": model.params["layers"][layer + 1 :]})
-    means = values.mean(0)
-    rows = int(np.clip(FLOPS / (2 * count(spec) * units), 64, BATCH))
-    values = values[:rows].astype(rest.dtype)
-    before, importances = rest(values, "estimate"), np.zeros(units)
-    for unit in np.flatnonzero(~dead):
-        held = values.copy()
-        held[:, unit] = means[unit]
-        change = rest(held, "estimate").astype(float) - before
-        if isinstance(model.head, Softmax):  # which ignores a common shift
-            change -= change.mean(1, keepdims=True)
-        importances[unit] = np.sqrt(np.square(change).mean())
-    return importances
+def _importances(model: Model, layer: int, x: np.ndarray, found: Survey) -> np.ndarray:
+    """Run the network on rows `x` with each neuron in turn held at its mean."""
+    spec, means = for_prediction(model.spec), found.values[:SAMPLE].mean(0).astype(x.dtype)
+    rest = sum(leaf.size for leaf in jax.tree.leaves(model.params["layers"][layer + 1 :]))
+    rows = int(np.clip(FLOPS / (2 * rest * len(means)), 64, BATCH))
+    changes = _compiled_changes(layer)(spec, model.params, x[:rows], means)
+    return np.where(found.dead, 0, np.asarray(changes, float))
+
+
+@cache
+def _compiled_changes(layer: int) -> Callable[..., Array]:
+    def changes(spec: Spec, params: Params, x: Array, means: Array) -> Array:
+        head = head_of(spec)
+
+        def estimate(unit: Array) -> Array:
+            def hold(number: int, stage: str, values: Array) -> Array:
+                if (number, stage) != (layer, "activations"):
+                    return values
+                return jnp.where(jnp.arange(len(means))[None] == unit, means[None], values)
+
+            return head.estimate(forward(spec, params, x, None, matmul, hold)[-1].sums)
+
+        def moved(unit: Array) -> Array:
+            change = estimate(unit) - before
+            if isinstance(head, Softmax):  # which ignores a common shift
+                change -= change.mean(1, keepdims=True)
+            return jnp.sqrt(jnp.square(change).mean())
+
+        before = estimate(jnp.int32(-1))
+        # Within a batch of units, the layers up to theirs are run once.
+        units = jnp.arange(round_up(len(means), 8), dtype=jnp.int32)
+        return jax.lax.map(moved, units, batch_size=8)[: len(means)]
+
+    return compiled_once(changes)
 
 
 def findings(neurons: Sequence[Neuron]) -> list[str]:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxffn.errors import log
 from jaxffn.explain.neurons import CONSTANT, Inputs, Survey, input_table, survey
-from jaxffn.network.params import Params, dtype_of, stack
-from jaxffn.spec.layers import CustomActivation, Dense, Layer
+from jaxffn.network.params import MATRICES, Params, dtype_of, stack
+from jaxffn.spec.layers import CustomActivation
 from jaxffn.spec.loader import override
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.frames import numeric_array
@@ -55,6 +56,9 @@ def prune(model: Model, x: Rows | None = None, y: Rows | None = None) -> Pruned:
         [_folds(model.spec, i, layer) for i, layer in enumerate(survey(network, inputs))]
         for network in networks
     ]
+    for index in range(len(model.spec.hidden)):
+        if _obstacle(model.spec, index):
+            log.warning("Left hidden layer %d whole: %s.", index + 1, _obstacle(model.spec, index))
     counts = [min(map(len, layer)) for layer in zip(*plans, strict=True)]
     plans = [[folds[:n] for folds, n in zip(plan, counts, strict=True)] for plan in plans]
     smaller = model
@@ -71,17 +75,25 @@ def prune(model: Model, x: Rows | None = None, y: Rows | None = None) -> Pruned:
     return Pruned(smaller, tuple(removed), before=scored(model), after=scored(smaller))
 
 
-def _can_shrink(layer: Layer, following: Dense) -> bool:
-    is_custom = isinstance(layer.activation, CustomActivation)
-    may_mix_units = layer.layer_norm or layer.activation.name == "softmax" or is_custom
-    has_tied_width = layer.residual or (isinstance(following, Layer) and following.residual)
-    return not (may_mix_units or has_tied_width or layer.frozen or following.frozen)
+def _obstacle(spec: Spec, index: int) -> str:
+    """Why a hidden layer must keep its width, if it must."""
+    layer, following = spec.hidden[index], spec.layers[index + 1]
+    spans = [(i - one.residual, i) for i, one in enumerate(spec.hidden) if one.residual]
+    reasons = {
+        "a residual connection ties its width": any(index in ends for ends in spans),
+        "its layer_norm mixes its neurons": layer.layer_norm is True,
+        "the next layer's layer_norm mixes its neurons": following.layer_norm == "before",
+        "its softmax mixes its neurons": layer.activation.name == "softmax",
+        "its activation may mix its neurons": isinstance(layer.activation, CustomActivation),
+        "it or the next layer is frozen": layer.frozen or following.frozen,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")
 
 
 def _folds(spec: Spec, index: int, found: Survey) -> list[_Fold]:
     """What can go from a layer, the most exact first. One unit always stays."""
-    layer, following = spec.hidden[index], spec.layers[index + 1]
-    if not _can_shrink(layer, following):
+    following = spec.layers[index + 1]
+    if _obstacle(spec, index):
         return []
     folds = []
     for unit in np.flatnonzero(found.dead).tolist():
@@ -102,14 +114,17 @@ def _folds(spec: Spec, index: int, found: Survey) -> list[_Fold]:
 def _folded(params: Params, plan: list[list[_Fold]]) -> Params:
     layers = jax.tree.map(lambda array: np.array(array, float), params["layers"])
     for layer, following, folds in zip(layers, layers[1:], plan, strict=False):
-        for fold in folds:
-            outgoing = following["weights"][fold.unit].copy()
-            following["weights"][fold.into] += fold.scale * outgoing
-            if "bias" in following:
-                following["bias"] += fold.shift * outgoing
         gone = [fold.unit for fold in folds]
-        layer |= {name: np.delete(array, gone, axis=-1) for name, array in layer.items()}
-        following["weights"] = np.delete(following["weights"], gone, axis=0)
+        for weights in filter(following.__contains__, MATRICES):
+            bias = weights.replace("weights", "bias")
+            for fold in folds:
+                outgoing = following[weights][fold.unit].copy()
+                following[weights][fold.into] += fold.scale * outgoing
+                if bias in following:
+                    following[bias] += fold.shift * outgoing
+            following[weights] = np.delete(following[weights], gone, axis=0)
+        for name in layer.keys() - {"scale", "offset"}:  # those that can shrink norm their inputs
+            layer[name] = np.delete(layer[name], gone, axis=-1)
     dtype = params["layers"][0]["weights"].dtype
     return params | {"layers": jax.tree.map(lambda array: array.astype(dtype), layers)}
 

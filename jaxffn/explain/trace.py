@@ -11,6 +11,7 @@ from jaxffn.network.forward import LAYER_NORM_EPSILON, embed
 from jaxffn.network.heads import Normal
 from jaxffn.spec.layers import Activation, Layer
 from jaxffn.tables.table import Column, Table
+from jaxffn.text import counted
 from jaxffn.workflows.model import Model, member
 from jaxffn.workflows.predicting import decided, encode, predictor
 
@@ -59,9 +60,10 @@ def worked_lines(model: Model, table: Table) -> Iterator[str]:
         learned = "curves of each number" + " and values of each code" * bool(model.spec.code_sizes)
         yield f"Embedding: the inputs, then learned {learned}, all with learned scales"
         yield from (*_values(show, names, incoming, MOST_NEURONS), "")
+    received = [incoming]
     for index, layer in enumerate(next(traces(network, x))):
-        yield from (*_layer(network, show, index, incoming, layer), "")
-        incoming = layer.activations[0]
+        yield from (*_layer(network, show, index, received, layer), "")
+        received.append(layer.activations[0])
     if model.members:
         yield from (*_blend(model, x), "")
     yield from _prediction(model, x)
@@ -90,48 +92,73 @@ def _values(show: _Format, names: Sequence[str], values: np.ndarray, most: int) 
 
 
 def _layer(
-    network: Model, show: _Format, index: int, incoming: np.ndarray, found: LayerValues
+    network: Model, show: _Format, index: int, received: list[np.ndarray], found: LayerValues
 ) -> Iterator[str]:
     layer, sums, values = network.spec.layers[index], found.sums[0], found.activations[0]
     params = {name: np.asarray(a, float) for name, a in network.params["layers"][index].items()}
-    units = len(sums)
+    units, incoming = len(sums), received[-1]
     if isinstance(layer, Layer):
         title, activation, show_value = f"Hidden layer {index + 1}", layer.activation, show
         names = [f"neuron {i + 1}" for i in range(units)]
     else:
         title, activation, show_value = "Output layer", network.spec.output_activation, _FINE
         names = _output_names(network)
-    yield f"{title}: {units} {'neuron' if units == 1 else 'neurons'}, {_described(activation)}"
+    is_gated = isinstance(layer, Layer) and layer.gated
+    kind = f"gated {_described(activation)}" if is_gated else _described(activation)
+    yield f"{title}: {counted(units, 'neuron')}, {kind}"
     if activation.name == "softmax":
         yield "  Softmax divides each exp(sum) by the total of them all."
+    rows: list[tuple[str, ...]]
+    if layer.layer_norm == "before":
+        steps, incoming = _normalized(show, params, incoming)
+        rows = [(f"input {i + 1}:", *steps[i]) for i in _largest(incoming, MOST_NEURONS)]
+        yield "  Layer norm: (input - the inputs' mean) / their deviation × scale + offset"
+        yield from (*_aligned(rows, len(incoming)), "  Sums:")
 
-    def summed(i: int) -> tuple[str, ...]:
-        terms = _terms(show, incoming, params["weights"][:, i])
+    def summed(i: int, totals: np.ndarray = sums, prefix: str = "") -> tuple[str, ...]:
+        terms = _terms(show, incoming, params[f"{prefix}weights"][:, i])
         if layer.bias:
-            terms += f" {show.signed(params['bias'][i])}"
-        return f"{names[i]}:", terms, f"= {show(sums[i])}"
+            terms += f" {show.signed(params[f'{prefix}bias'][i])}"
+        return f"{names[i]}:", terms, f"= {show(totals[i])}"
 
     def activated(i: int, z: float) -> tuple[str, ...]:
         call = f"  {activation.name}({show(z)})"
+        if is_gated:
+            call += f" × {show.factor(sums[i])}"
         if isinstance(layer, Layer) and layer.residual:
-            call += f" {show.signed(incoming[i])} [residual]"
+            call += f" {show.signed(received[-layer.residual][i])} [residual]"
         return call, f"= {show_value(values[i])}"
 
-    def normalized(i: int) -> tuple[str, ...]:
-        mean, deviation = sums.mean(), np.sqrt(sums.var() + LAYER_NORM_EPSILON)
-        scale, offset = params["scale"][i], params["offset"][i]
-        z = (sums[i] - mean) / deviation * scale + offset
-        standardized = f"({show(sums[i])} {show.signed(-mean)}) / {show(deviation)}"
-        steps = f"{standardized} × {show.factor(scale)} {show.signed(offset)}"
-        return f"{names[i]}:", steps, f"= {show(z)}", *activated(i, z)
-
     shown = _largest(values, MOST_NEURONS)
-    if isinstance(layer, Layer) and layer.layer_norm:
+    if is_gated:
+        gates = incoming @ params["gate_weights"] + params.get("gate_bias", 0)
+        yield from _aligned([summed(i) for i in shown], units)
+        yield "  Gates: the activation of a second sum multiplies the first"
+        rows = [summed(i, gates, "gate_") + activated(i, gates[i]) for i in shown]
+    elif layer.layer_norm is True:
+        steps, z = _normalized(show, params, sums)
         yield from _aligned([summed(i) for i in shown], units)
         yield "  Layer norm: (sum - the sums' mean) / their deviation × scale + offset"
-        yield from _aligned([normalized(i) for i in shown], units)
+        rows = [(f"{names[i]}:", *steps[i], *activated(i, z[i])) for i in shown]
     else:
-        yield from _aligned([summed(i) + activated(i, sums[i]) for i in shown], units)
+        rows = [summed(i) + activated(i, sums[i]) for i in shown]
+    yield from _aligned(rows, units)
+
+
+def _normalized(
+    show: _Format, params: dict[str, np.ndarray], values: np.ndarray
+) -> tuple[list[tuple[str, str]], np.ndarray]:
+    """The arithmetic of a layer norm for each value, and the results."""
+    mean, deviation = values.mean(), np.sqrt(values.var() + LAYER_NORM_EPSILON)
+    results, steps = (values - mean) / deviation * params["scale"] + params["offset"], []
+    for value, scale, offset, result in zip(
+        values, params["scale"], params["offset"], results, strict=True
+    ):
+        standardized = f"({show(value)} {show.signed(-mean)}) / {show(deviation)}"
+        steps.append(
+            (f"{standardized} × {show.factor(scale)} {show.signed(offset)}", f"= {show(result)}")
+        )
+    return steps, results
 
 
 def _terms(show: _Format, incoming: np.ndarray, weights: np.ndarray) -> str:

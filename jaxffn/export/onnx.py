@@ -208,24 +208,32 @@ def _embedded(spec: Spec, members: Sequence[Params], x: Tensor) -> list[Tensor]:
 
 def _logits(spec: Spec, params: Params, x: Tensor) -> Tensor:
     """The last layer's sums."""
+    received = []
     for layer, p in zip(spec.layers, params["layers"], strict=True):
-        sums = _sums(spec, p, x)
-        if isinstance(layer, Layer):
-            if layer.layer_norm:
-                norm = p["scale"], p["offset"]
-                sums = sums.op("LayerNormalization", *norm, epsilon=LAYER_NORM_EPSILON)
-            y = _activate(layer.activation, sums)
-            x = x + y if layer.residual else y
+        received.append(x)
+        x = _normalized(p, x) if layer.layer_norm == "before" else x
+        sums = _sums(spec, x, p["weights"], p.get("bias"))
+        if not isinstance(layer, Layer):
+            break
+        if layer.gated:
+            gates = _sums(spec, x, p["gate_weights"], p.get("gate_bias"))
+            y = _activate(layer.activation, gates) * sums
+        else:
+            y = _activate(
+                layer.activation, _normalized(p, sums) if layer.layer_norm is True else sums
+            )
+        x = received[-layer.residual] + y if layer.residual else y
     return sums
 
 
-def _sums(spec: Spec, p: dict[str, Any], x: Tensor) -> Tensor:
-    bias = [p["bias"]] if "bias" in p else []
-    if spec.dtype != "bfloat16":
-        return x.op("Gemm", p["weights"], *bias)
-    # Few runtimes multiply in bfloat16, so only the operands are rounded to it.
-    rounded = x.astype(jnp.bfloat16).astype(x.dtype)
-    return rounded.op("Gemm", p["weights"].astype(jnp.bfloat16), *bias)
+def _normalized(p: dict[str, Any], x: Tensor) -> Tensor:
+    return x.op("LayerNormalization", p["scale"], p["offset"], epsilon=LAYER_NORM_EPSILON)
+
+
+def _sums(spec: Spec, x: Tensor, weights: Any, bias: Any) -> Tensor:
+    if spec.dtype == "bfloat16":  # Few runtimes multiply in it, so only the operands are rounded.
+        x, weights = x.astype(jnp.bfloat16).astype(x.dtype), weights.astype(jnp.bfloat16)
+    return x.op("Gemm", weights) if bias is None else x.op("Gemm", weights, bias)
 
 
 def _outputs(model: Model, logits: Sequence[Tensor]) -> None:

@@ -18,6 +18,8 @@ from jaxffn.spec.layers import Activation, CustomActivation, Embedding, Layer
 from jaxffn.spec.schema import Spec
 
 Product: TypeAlias = Callable[[Array, Array], Array]
+Tap: TypeAlias = Callable[[int, str, Array], Array]
+"""Gets a layer's number and its "sums", "gates" or "activations", and gives what goes on."""
 
 LAYER_NORM_EPSILON = 1e-5
 
@@ -80,27 +82,43 @@ def trace(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) ->
 
 
 def forward(
-    spec: Spec, params: Params, x: ArrayLike, key: Array | None, product: Product = matmul
+    spec: Spec,
+    params: Params,
+    x: ArrayLike,
+    key: Array | None,
+    product: Product = matmul,
+    tap: Tap = lambda layer, stage, values: values,
 ) -> list[LayerTrace]:
     check_layers(spec, params)
     if key is not None:
         check_key(key)
     x = _inputs(spec, params, x)
-    compute = jnp.bfloat16 if spec.dtype == "bfloat16" else x.dtype
+    dtype, compute = x.dtype, jnp.bfloat16 if spec.dtype == "bfloat16" else x.dtype
     if spec.embedding:
         x = embed(spec.embedding, params["embedding"], x, product)
-    traces = []
+
+    def summed(x: Array, weights: Array, bias: Array | None) -> Array:
+        sums = product(x.astype(compute), weights.astype(compute)).astype(dtype)
+        return sums if bias is None else sums + _for_each_row(bias, sums)
+
+    traces, received = [], []
     for i, (layer, p) in enumerate(zip(spec.layers, params["layers"], strict=True)):
-        sums = product(x.astype(compute), p["weights"].astype(compute)).astype(x.dtype)
-        if layer.bias:
-            sums += _for_each_row(p["bias"], sums)
-        if isinstance(layer, Layer):
-            y = activate(layer.activation, _normalize(p, sums) if layer.layer_norm else sums)
-            if key is not None and is_on(layer.dropout):
-                y = jnp.where(_keep(key, i, y.shape, layer.dropout), y / (1 - layer.dropout), 0)
-            x = x + y if layer.residual else y
+        received.append(x)
+        if layer.layer_norm == "before":
+            x = normalize(p, x)
+        sums = tap(i, "sums", summed(x, p["weights"], p["bias"] if layer.bias else None))
+        if not isinstance(layer, Layer):
+            y = activate(spec.output_activation, sums)
+        elif layer.gated:
+            gates = summed(x, p["gate_weights"], p["gate_bias"] if layer.bias else None)
+            y = activate(layer.activation, tap(i, "gates", gates)) * sums
         else:
-            x = activate(spec.output_activation, sums)
+            y = activate(layer.activation, normalize(p, sums) if layer.layer_norm is True else sums)
+        if isinstance(layer, Layer) and key is not None and is_on(layer.dropout):
+            y = jnp.where(_keep(key, i, y.shape, layer.dropout), y / (1 - layer.dropout), 0)
+        if isinstance(layer, Layer) and layer.residual:
+            y = received[-layer.residual] + y
+        x = tap(i, "activations", y)
         traces.append(LayerTrace(sums, x))
     return traces
 
@@ -153,7 +171,7 @@ def _for_each_row(vector: Array, rows: Array) -> Array:
     return jnp.expand_dims(vector, range(rows.ndim - 1))
 
 
-def _normalize(p: dict[str, Array], sums: Array) -> Array:
+def normalize(p: dict[str, Array], sums: Array) -> Array:
     variance = sums.var(-1, keepdims=True)
     unit = jax.nn.standardize(sums, variance=variance, epsilon=LAYER_NORM_EPSILON)
     return unit * _for_each_row(p["scale"], sums) + _for_each_row(p["offset"], sums)

@@ -19,7 +19,7 @@ from jaxffn.batch import Values
 from jaxffn.errors import DataError, SpecError
 from jaxffn.network import metrics
 from jaxffn.network.forward import Product, activate, forward, matmul
-from jaxffn.network.params import Params, penalty
+from jaxffn.network.params import Params, check_layers, penalty
 from jaxffn.spec.hyperparameters import is_on
 from jaxffn.spec.losses import CrossEntropy, Gaussian, Own
 from jaxffn.spec.schema import Spec
@@ -31,9 +31,11 @@ class Outcome(NamedTuple):
     estimate: Values
     y: Values
     weight: Values
+    losses: Values | None = None
+    """Each row's, by an objective of the user's, which the estimates alone do not settle."""
 
     def take(self, rows: Values) -> "Outcome":
-        return Outcome(*(field[rows] for field in self))
+        return jax.tree.map(lambda field: field[rows], self)
 
 
 class Terms(NamedTuple):
@@ -94,10 +96,16 @@ class Head(ABC):
     def score(self, name: str, outcome: Outcome, terms: Terms) -> Values:
         """One of the task's scores, or NaN if the rows leave it undefined."""
 
+    def as_trained(self, y: Values) -> Values:
+        """Encoded targets in the form in which a step gets them."""
+        return y
+
     def loss(self, estimate: Values, y: Values, weight: Values | None) -> Values:
         """The weighted mean over the rows."""
         if isinstance(self.spec.loss, Own):
-            return weighted_mean(_own_losses(self.spec.loss, estimate, y), weight)
+            estimate, y = jnp.asarray(estimate), jnp.asarray(y)
+            losses = jnp.asarray(self.spec.loss(estimate, y))
+            return weighted_mean(_for_each_row(losses, estimate.shape, y.shape), weight)
         xp = estimate.__array_namespace__()
         targets = self._targets(xp.asarray(y), estimate.shape).astype(estimate.dtype)
         if weight is not None:  # a NaN target would poison the gradient even at zero weight
@@ -117,16 +125,15 @@ class Head(ABC):
         raise DataError(f"Targets of shape {y.shape} do not fit outputs of {shape}.{advice}")
 
 
-def _own_losses(loss: Own, sums: Values, y: Values) -> Array:
-    """(rows,) from a function of the user's, which gets JAX arrays."""
-    sums, y = jnp.asarray(sums), jnp.asarray(y)
-    losses, rows = jnp.asarray(loss(sums, y)), sums.shape[:-1]
+def _for_each_row(losses: Array, outputs: tuple[int, ...], targets: tuple[int, ...]) -> Array:
+    """What a function of the user's gave, as (rows,)."""
+    rows = outputs[:-1]
     if losses.shape == rows:
         return losses
-    if losses.shape not in (sums.shape, y.shape):
+    if losses.shape not in (outputs, targets):
         raise SpecError(
-            f"A loss function must return a loss for each row, of shape {rows} or {sums.shape}, "
-            f"but it returned {losses.shape}. The targets have the shape {y.shape}."
+            f"A loss function must return a loss for each row, of shape {rows} or {outputs}, "
+            f"but it returned {losses.shape}. The targets have the shape {targets}."
         )
     return losses.mean(-1)
 
@@ -309,6 +316,9 @@ class Binary(Multilabel):
     def width(self) -> int:
         return 2
 
+    def as_trained(self, y: Values) -> Values:
+        return y.reshape(-1, 1).astype(float)
+
     def log_probabilities(self, z: Values) -> Values:
         return _log_sigmoid(self._ranking(z))
 
@@ -420,9 +430,39 @@ def loss(
         key: Switches dropout on.
         sample_weight: (...,). The spec's class weights multiply it.
     """
-    head, sums = head_of(spec), forward(spec, params, x, key)[-1].sums
-    weight = with_class_weights(spec, y, sample_weight, sums.shape)
-    return head.loss(head.estimate(sums), y, weight) + penalty(spec, params)
+    weight = with_class_weights(spec, y, sample_weight, output_shape(spec, params, x))
+    return data_loss(spec, params, x, y, key, weight) + penalty(spec, params)
+
+
+def output_shape(spec: Spec, params: Params, x: ArrayLike) -> tuple[int, ...]:
+    check_layers(spec, params)
+    return (*jnp.asarray(x).shape[:-1], np.shape(params["layers"][-1]["weights"])[-1])
+
+
+def data_loss(
+    spec: Spec,
+    params: Params,
+    x: ArrayLike,
+    y: ArrayLike,
+    key: Array | None,
+    weight: ArrayLike | None,
+    product: Product = matmul,
+) -> Array:
+    """`loss` without the penalties, for weights that include their classes'."""
+    if spec.objective:
+        return weighted_mean(objective_losses(spec, params, x, y, key), weight)
+    head = head_of(spec)
+    return head.loss(head.estimate(forward(spec, params, x, key, product)[-1].sums), y, weight)
+
+
+def objective_losses(
+    spec: Spec, params: Params, x: ArrayLike, y: ArrayLike, key: Array | None = None
+) -> Array:
+    """(rows,) by the user's objective. Outside training its key is always the same."""
+    assert spec.objective
+    x, y = jnp.asarray(x), jnp.asarray(y)
+    losses = spec.objective(params, x, y, jax.random.key(0) if key is None else key)
+    return _for_each_row(jnp.asarray(losses), output_shape(spec, params, x), y.shape)
 
 
 def with_class_weights(

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError, host_memory
 from jaxffn.spec.hyperparameters import is_on
-from jaxffn.spec.layers import Embedding, Initializer
+from jaxffn.spec.layers import Dense, Embedding, Initializer, Scaled, Sin
 from jaxffn.spec.schema import Spec
 
 
@@ -21,10 +21,16 @@ class Params(TypedDict):
     """A network's numbers, as a plain dict. An ensemble's have a leading axis of members."""
 
     layers: list[dict[str, Array]]
-    """`weights` (inputs, units) and `bias` (units,); layer norm adds `scale` and `offset`."""
+    """`weights` (inputs, units) and `bias` (units,). Layer norm adds `scale` and `offset`, and a
+    gate `gate_weights` and `gate_bias`."""
     embedding: NotRequired[dict[str, Array]]
     """`weights` (numbers, bins, units), any `categories` (rows, category_units), and a `scale`
     for each value that the first layer receives."""
+    extra: NotRequired[Any]
+    """Any pytree of the user's, for an objective to learn beside the network."""
+
+
+MATRICES, _BIASES = ("weights", "gate_weights"), ("bias", "gate_bias")
 
 
 def dtype_of(spec: Spec) -> np.dtype[Any]:
@@ -46,9 +52,14 @@ def shapes(spec: Spec) -> Any:
         tree["embedding"] = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in stage}
         sizes[0] = spec.embedding.width(sizes[0])
     for layer, fan_in, units in zip(spec.layers, sizes, sizes[1:], strict=False):
-        vectors = dict.fromkeys(layer.vectors, jax.ShapeDtypeStruct((units,), dtype))
-        tree["layers"].append({"weights": jax.ShapeDtypeStruct((fan_in, units), dtype), **vectors})
+        own = layer.shapes(fan_in, units).items()
+        tree["layers"].append({name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in own})
     return tree
+
+
+def extra_of(params: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The user's part, to join to other params with `|`."""
+    return {"extra": params["extra"]} if params and "extra" in params else {}
 
 
 def count(spec: Spec) -> int:
@@ -88,15 +99,25 @@ def init(spec: Spec, key: Array) -> Params:
     check_fits(count(spec) * 8, f"A network of {count(spec):,} parameters", "Use fewer units.")
     params = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), shapes(spec))
     parts = [*params["layers"], params["embedding"]] if spec.embedding else params["layers"]
-    drawn = [(part, name) for part in parts for name in ("weights", "categories") if name in part]
+    drawn = [(part, name) for part in parts for name in (*MATRICES, "categories") if name in part]
+    for layer, p in zip(spec.layers, params["layers"], strict=True):
+        if isinstance(_bias_init(layer), str | Scaled):
+            drawn += [(p, name) for name in _BIASES if name in p]
     dtype = dtype_of(spec)
     # One draw for the whole network compiles several times sooner than one for each layer.
     ends = np.cumsum([part[name].size for part, name in drawn])
     noise = jax.random.uniform(key, (ends[-1],), dtype, minval=-1 + np.finfo(dtype).eps)
     for (part, name), uniform in zip(drawn, jnp.split(noise, ends[:-1]), strict=True):
         part[name] = uniform.reshape(part[name].shape)
-    for layer, p in zip(spec.layers, params["layers"], strict=True):
-        p["weights"] = _weights(layer.init, p["weights"])
+    for i, (layer, p) in enumerate(zip(spec.layers, params["layers"], strict=True)):
+        shape, bias = p["weights"].shape, _bias_init(layer)
+        for name in filter(p.__contains__, MATRICES):
+            p[name] = _drawn(layer.init, p[name], shape, _siren_bound(spec, i, shape[0]))
+        for name in filter(p.__contains__, _BIASES):
+            if isinstance(bias, str | Scaled):
+                p[name] = _drawn(bias, p[name], shape, shape[0] ** -0.5)
+            elif is_on(bias):
+                p[name] += bias
         if "scale" in p:
             p["scale"] += 1
     if spec.embedding:
@@ -122,12 +143,32 @@ def _curves(stage: Embedding, uniform: Array) -> Array:
     return normal * stage.std + jnp.diff(jnp.cos(frequency * edges + phase), axis=1) / 2
 
 
-def _weights(initializer: Initializer, uniform: Array) -> Array:
-    """Turn noise that is uniform on (-1, 1) into a layer's first weights."""
-    fan_in, units = uniform.shape
+def _bias_init(layer: Dense) -> Initializer | float:
+    if layer.bias_init is not None:
+        return layer.bias_init
+    return "uniform" if getattr(layer.init, "name", layer.init) == "siren" else 0.0
+
+
+def _siren_bound(spec: Spec, layer: int, fan_in: int) -> Any:
+    """Sitzmann et al., 2020. A layer that is no sine takes the frequency of the last that was."""
+    if not layer:
+        return 1 / fan_in
+    sines = [one.activation for one in spec.hidden[: layer + 1] if isinstance(one.activation, Sin)]
+    return (6 / fan_in) ** 0.5 / (
+        sines[-1].frequency if sines and is_on(sines[-1].frequency) else 1
+    )
+
+
+def _drawn(initializer: Initializer, uniform: Array, shape: tuple[int, ...], siren: Any) -> Array:
+    """Turn noise that is uniform on (-1, 1) into first values for a layer of this shape."""
+    if isinstance(initializer, Scaled):
+        return initializer.scale * _drawn(initializer.name, uniform, shape, siren)
+    fan_in, units = shape
     family, _, distribution = initializer.partition("_")
     if family == "zeros":
         return jnp.zeros_like(uniform)
+    if family in ("uniform", "siren"):
+        return uniform * (siren if family == "siren" else fan_in**-0.5)
     unit = uniform * 3**0.5 if distribution == "uniform" else _normal(uniform)
     if family == "orthogonal":
         q, r = jnp.linalg.qr(unit if fan_in >= units else unit.T)
@@ -155,7 +196,8 @@ def merge(params: Any, part: Params) -> Params:
 
 def filled(given: Params, drawn: Params) -> Params:
     """`given`, with the drawn value wherever it has NaN."""
-    return jax.tree.map(lambda own, other: jnp.where(jnp.isnan(own), other, own), given, drawn)
+    whole = {**drawn, **extra_of(given)}
+    return jax.tree.map(lambda own, other: jnp.where(jnp.isnan(own), other, own), given, whole)
 
 
 def stack(members: Sequence[Any]) -> Any:
@@ -182,10 +224,11 @@ def penalty(spec: Spec, params: Params) -> Array | float:
     if spec.embedding and spec.embedding.categories and is_on(spec.embedding.category_l2):
         total += spec.embedding.category_l2 * jnp.square(params["embedding"]["categories"]).sum()
     for layer, p in zip(spec.layers, params["layers"], strict=True):
-        if is_on(layer.l1):
-            total += layer.l1 * size(p["weights"])
-        if is_on(layer.l2):
-            total += layer.l2 * jnp.square(p["weights"]).sum()
+        for name in filter(p.__contains__, MATRICES):
+            if is_on(layer.l1):
+                total += layer.l1 * size(p[name])
+            if is_on(layer.l2):
+                total += layer.l2 * jnp.square(p[name]).sum()
     return total
 
 
@@ -217,13 +260,13 @@ def check_layers(spec: Spec, params: Any) -> None:
         raise SpecError("Of the spec and the params, only one has an embedding.")
     widths = spec.layer_widths
     for i, (layer, p) in enumerate(zip(spec.layers, layers, strict=True)):
-        found = {name: np.shape(p[name]) for name in ("weights", *layer.vectors) if name in p}
+        found = {name: np.shape(array) for name, array in p.items()}
         fan_in, units = [0, 0, *found.get("weights", ())][-2:]
         fan_in, units = widths[i] or fan_in, widths[i + 1] or units
-        wanted = {"weights": (fan_in, units)} | dict.fromkeys(layer.vectors, (units,))
-        for name in sorted(wanted):
-            if found.get(name) != wanted[name]:
-                raise _misfit(f"['layers'][{i}][{name!r}]", wanted[name], found.get(name))
+        wanted = layer.shapes(fan_in, units)
+        for name in sorted({*wanted, *found.keys() & MATRICES}):
+            if found.get(name) != wanted.get(name):
+                raise _misfit(f"['layers'][{i}][{name!r}]", wanted.get(name), found.get(name))
 
 
 def _misfit(path: str, wanted: tuple[int, ...] | None, found: tuple[int, ...] | None) -> SpecError:
@@ -249,6 +292,8 @@ def checked(spec: Spec, params: Mapping[str, Any], members: int | None = None) -
         raise SpecError(f"Expected params, such as model.params, not a {type(params).__name__}.")
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))
     xp: Any = jnp if traced else np
+    extra = checked_extra(spec, params, members)
+    params = {name: part for name, part in params.items() if name != "extra"}
     params = jax.tree.map(lambda a: xp.array(a, dtype_of(spec)), params, is_leaf=is_numbers)
     lead = (members,) if members else ()
     wanted = {path: (*lead, *like.shape) for path, like in by_path(shapes(spec)).items()}
@@ -259,13 +304,34 @@ def checked(spec: Spec, params: Mapping[str, Any], members: int | None = None) -
     for path, array in by_path(params).items():
         if not traced and not np.isfinite(array).all():
             raise SpecError(f"params{path} holds values that are not finite.")
-    return jax.tree.unflatten(jax.tree.structure(shapes(spec)), jax.tree.leaves(params))
+    return jax.tree.unflatten(jax.tree.structure(shapes(spec)), jax.tree.leaves(params)) | extra
+
+
+def checked_extra(
+    spec: Spec, params: Mapping[str, Any], members: int | None = None
+) -> dict[str, Any]:
+    """`extra_of` a user's params, as arrays of the spec's type."""
+
+    def as_array(path: Any, leaf: Any) -> Any:
+        where = f"params{jax.tree_util.keystr(path)}"
+        if isinstance(leaf, jax.core.Tracer):
+            return leaf.astype(dtype_of(spec))
+        if not jnp.issubdtype(np.asarray(leaf).dtype, jnp.number) or np.iscomplexobj(leaf):
+            raise SpecError(f"{where} must be real numbers to be trained, not {leaf!r:.60}.")
+        array = np.array(leaf, dtype_of(spec))
+        if not np.isfinite(array).all():
+            raise SpecError(f"{where} holds values that are not finite.")
+        if members and array.shape[:1] != (members,):
+            raise SpecError(f"{where} needs a leading axis of {members}, as the other params have.")
+        return array
+
+    return jax.tree.map_with_path(as_array, extra_of(params))
 
 
 def to_matrices(params: Params) -> list[Array]:
     """A matrix (1 + inputs, units) for each layer. Its first row is the bias, or zeros if none."""
-    if set(params) != {"layers"} or any("scale" in layer for layer in params["layers"]):
-        raise SpecError("Bias-first matrices cannot hold a layer norm or an embedding.")
+    if "embedding" in params or any(set(p) - {"weights", "bias"} for p in params["layers"]):
+        raise SpecError("Bias-first matrices cannot hold a gate, a layer norm or an embedding.")
     return [
         jnp.vstack([layer.get("bias", jnp.zeros_like(layer["weights"][0])), layer["weights"]])
         for layer in params["layers"]

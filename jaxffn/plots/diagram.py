@@ -17,6 +17,7 @@ from jaxffn.network.params import Params
 from jaxffn.plots import style
 from jaxffn.plots.samples import Output
 from jaxffn.plots.style import BLUE, GREY, INK, ORANGE, PALE, plain, short
+from jaxffn.spec.layers import Layer
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows
 from jaxffn.text import counted, sentences
@@ -79,15 +80,15 @@ def _title_and_detail(spec: Spec, depth: int) -> tuple[str, str]:
     size = f"{spec.sizes[depth]:,}"
     if not depth:
         return "inputs", size
-    if depth > len(spec.hidden):
-        return "output", f"{size} × {spec.output_activation.name}"
-    layer = spec.hidden[depth - 1]
-    detail = f"{size} × {layer.activation.name}"
-    if layer.layer_norm:
-        detail += "\nlayer norm"
+    layer = spec.layers[depth - 1]
+    norm = {False: [], True: ["layer norm"], "before": ["inputs normalised"]}[layer.layer_norm]
+    if not isinstance(layer, Layer):
+        return "output", "\n".join([f"{size} × {spec.output_activation.name}", *norm])
+    lines = [f"{size} × {'gated ' if layer.gated else ''}{layer.activation.name}", *norm]
     if layer.residual:
-        detail += "\nresidual"
-    return f"hidden {depth}", detail
+        first = depth - layer.residual
+        lines.append(f"residual: + hidden {first}" if first else "residual: + inputs")
+    return f"hidden {depth}", "\n".join(lines)
 
 
 def weights_between(params: Params, left: Tier, right: Tier) -> np.ndarray | None:
@@ -213,6 +214,8 @@ def _note(model: Model, tiers: Sequence[Tier], has_values: bool) -> str:
         notes.append("A square is the constant 1, whose weights are the biases.")
     if any(tier.left_out for tier in tiers[:-1]):
         notes.append("A wide layer shows the nodes with the largest weights.")
+    if any(layer.gated for layer in model.spec.hidden):
+        notes.append("The weights of gates are not drawn.")
     if has_values and not model.encoding.identity:
         notes.append("Values are the network's own, after scaling.")
     return sentences(which_member(model), *notes)

@@ -139,11 +139,11 @@ class NeuronMaps:
         return tiers, np.concatenate(logits)
 
     def _has_boundaries(self, tier: Tier) -> bool:
-        """Under a layer norm or a softmax, a neuron's own sum does not decide its value."""
+        """Under a layer norm, a gate or a softmax, a neuron's sum does not decide its value."""
         if not tier.depth:
             return False
         layer = self.model.spec.hidden[tier.depth - 1]
-        return not layer.layer_norm and layer.activation.name != "softmax"
+        return not (layer.layer_norm is True or layer.gated or layer.activation.name == "softmax")
 
     def _draw_map(self, corner: np.ndarray, values: np.ndarray, sums: np.ndarray | None) -> None:
         axes = self.sheet.axes

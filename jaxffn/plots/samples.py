@@ -157,8 +157,11 @@ def _scores_as_recorded(sample: Sample, kind: str) -> bool:
     if kind == "validation" and (model.members or model.spec.has_backtest):
         return _loss_as_recorded(model, sample.first_fold or sample.table)
     found, recorded = sample.scores(), model.scores[kind]
-    names = [name for name in ("log_loss", "rmse", "mae") if name in recorded] or ["loss"]
-    return all(np.isclose(found.get(n, np.nan), recorded[n], rtol=1e-4, atol=0) for n in names)
+    names = [name for name in ("log_loss", "rmse", "mae") if name in recorded]
+    names = names or [name for name in ("loss",) if name in recorded]
+    return bool(names) and all(
+        np.isclose(found.get(n, np.nan), recorded[n], rtol=1e-4, atol=0) for n in names
+    )
 
 
 def _loss_as_recorded(model: Model, table: Table) -> bool:
@@ -166,9 +169,12 @@ def _loss_as_recorded(model: Model, table: Table) -> bool:
     first = member(model, 0)
     if not has_loss(model.spec):
         return False
-    estimate, y, weight = outcome_of(first, table)
+    estimate, y, weight, losses = outcome_of(first, table)
     weight = with_class_weights(model.spec, y, weight, estimate.shape)
-    loss = first.head.loss(estimate.astype(float), y, weight)
+    if losses is None:
+        loss = first.head.loss(estimate, first.head.as_trained(y), weight)
+    else:
+        loss = np.average(losses, weights=weight)
     return bool(np.isclose(first.history.get("validation_loss", []), loss, 2e-4, 1e-7).any())
 
 
@@ -192,8 +198,7 @@ def _validation_rows(model: Model, table: Table) -> Sample | None:
     if folds.max() >= len(splits):  # these are fewer rows or groups than it was trained on
         return None
     for i, fold in enumerate(folds.tolist()):
-        outcome = outcome_of(member(model, i), table.take(splits[fold].held_out))
-        outcomes.append(outcome._replace(estimate=outcome.estimate.astype(float)))
+        outcomes.append(outcome_of(member(model, i), table.take(splits[fold].held_out)))
     held = np.concatenate([splits[fold].held_out for fold in np.unique(folds)])
     blend = out_of_fold(model.head, outcomes, folds, np.array(model.member_weights))
     kind = (

@@ -14,7 +14,7 @@ from jaxffn.spec.schema import Spec, Train
 
 L = TypeVar("L", bound=Dense)
 
-_TRAINING_ONLY = ("init", "frozen", "l1", "l2", "dropout")
+_TRAINING_ONLY = ("init", "bias_init", "frozen", "l1", "l2", "dropout")
 
 
 def for_training(spec: Spec) -> Spec:

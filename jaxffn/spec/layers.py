@@ -109,15 +109,40 @@ Activation = Annotated[
     Discriminator(_origin),
     BeforeValidator(_activation, json_schema_input_type=Literal[ACTIVATIONS] | BuiltIn),
 ]
-Initializer = Literal[
+Draw = Literal[
     "glorot_uniform",
     "glorot_normal",
     "he_uniform",
     "he_normal",
     "lecun_uniform",
     "lecun_normal",
+    "uniform",
     "orthogonal",
+    "siren",
     "zeros",
+]
+
+
+class Scaled(Node):
+    """An initialiser whose draws are multiplied by a number."""
+
+    name: Draw = "glorot_uniform"
+    scale: NonNegative = 1.0
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, dict | Scaled):
+        return "scaled"
+    return "constant" if isinstance(value, int | float) else "named"
+
+
+_Named = Annotated[Draw, Tag("named")]
+_Scaled = Annotated[Scaled, Tag("scaled")]
+Initializer = Annotated[
+    _Named | _Scaled, Discriminator(lambda value: "scaled" if _form(value) == "scaled" else "named")
+]
+BiasInitializer = Annotated[
+    _Named | _Scaled | Annotated[Number, Tag("constant")], Discriminator(_form)
 ]
 
 
@@ -129,6 +154,14 @@ class Dense(Node):
     )
     bias: Flag | tuple[Number, ...] = Field(True, description="On, off, or written by hand.")
     init: Initializer = Field("glorot_uniform", description="How the weights are drawn.")
+    bias_init: BiasInitializer | None = Field(
+        None,
+        description="The biases' first value, or how they are drawn. If left out, 0; but under "
+        "`init: siren`, `uniform`.",
+    )
+    layer_norm: Flag | Literal["before"] = Field(
+        False, description="Normalise each row's sums or, with `before`, the layer's inputs."
+    )
     frozen: Flag = Field(False, description="Training leaves the layer as it is.")
     l1: NonNegative = Field(0.0, description="Adds `l1 Σ|W|` to the loss.")
     l2: NonNegative = Field(0.0, description="Adds `l2 ΣW²` to the loss.")
@@ -138,18 +171,28 @@ class Dense(Node):
         """Whether the layer has any number written by hand."""
         return self.weights is not None or isinstance(self.bias, tuple)
 
-    @property
-    def vectors(self) -> list[str]:
-        """The names of its params that hold one number for each unit."""
-        return ["bias"] if self.bias else []
+    def shapes(self, fan_in: int, units: int) -> dict[str, tuple[int, ...]]:
+        """Of its params."""
+        shapes: dict[str, tuple[int, ...]] = {"weights": (fan_in, units)}
+        if self.bias:
+            shapes["bias"] = (units,)
+        if isinstance(self, Layer) and self.gated:
+            shapes |= {f"gate_{name}": shape for name, shape in shapes.items()}
+        if self.layer_norm:
+            normalized = fan_in if self.layer_norm == "before" else units
+            shapes |= dict.fromkeys(("scale", "offset"), (normalized,))
+        return shapes
 
     @property
     def options(self) -> list[str]:
         """What sets it apart from a plain layer, in words."""
         fields, words = dict(self), []
-        for key in ("dropout", "layer_norm", "residual", "frozen", "l1", "l2"):
-            if fields.get(key):
-                words.append(key if fields[key] is True else f"{key} {fields[key]:g}")
+        for key in ("dropout", "layer_norm", "gated", "residual", "frozen", "l1", "l2"):
+            value = fields.get(key)
+            if isinstance(value, float):
+                value = f"{value:g}" if value else None
+            if value:
+                words.append(key if value is True else f"{key} {value}")
         if not self.bias:
             words.append("no bias")
         if self.is_written:
@@ -167,13 +210,15 @@ class Layer(Dense):
     activation: Activation = Field(
         PlainActivation(name="relu"), description="A name, or a name with parameters."
     )
+    gated: Flag = Field(
+        False, description="Give `activation(X gate_weights + gate_bias) * (X weights + bias)`."
+    )
     dropout: Fraction = Field(0.0, description="The share of activations dropped in training.")
-    layer_norm: Flag = Field(False, description="Normalise each row's sums.")
-    residual: Flag = Field(False, description="Add the layer's input to its output.")
-
-    @property
-    def vectors(self) -> list[str]:
-        return [*super().vectors, "scale", "offset"] if self.layer_norm else super().vectors
+    residual: Flag | Whole = Field(
+        False,
+        description="Add the input of the block that this layer ends, of so many layers. "
+        "`true` is 1.",
+    )
 
 
 class Output(Dense):
@@ -213,6 +258,7 @@ class Embedding(Node):
     category_l2: NonNegative = Field(
         0.0, description="Adds `category_l2` times the sum of those values' squares to the loss."
     )
+    frozen: Flag = Field(False, description="Training leaves the embedding as it starts.")
     scale: Positive = Field(1.0, description="The first value of each input's learned scale.")
     scale_learning_rate_factor: Positive = Field(1.0, description="For the scales.")
     scale_l1: NonNegative = Field(

@@ -6,14 +6,25 @@ from pydantic import ValidationError
 
 from jaxffn.spec.document import Problem
 from jaxffn.spec.fields import Path, thaw
-from jaxffn.spec.layers import ACTIVATIONS, Layer
+from jaxffn.spec.layers import ACTIVATIONS
 from jaxffn.spec.losses import Gamma, Gaussian, Own, Poisson
 from jaxffn.spec.optimizers import Sgd
 from jaxffn.spec.schema import SCORES, Range, Spec
 
 
 def problems(spec: Spec) -> Iterator[Problem]:
-    for rule in (_shapes, _scaling, _task, _amounts, _threshold, _training, _lbfgs, _search):
+    for rule in (
+        _shapes,
+        _layers,
+        _starts,
+        _scaling,
+        _task,
+        _amounts,
+        _threshold,
+        _training,
+        _lbfgs,
+        _search,
+    ):
         yield from rule(spec)
 
 
@@ -41,8 +52,31 @@ def _shapes(spec: Spec) -> Iterator[Problem]:
             )
         if isinstance(layer.bias, tuple) and len(layer.bias) != units:
             yield (*path, "bias"), f"expected {units} numbers, but got {len(layer.bias)}."
-        if isinstance(layer, Layer) and layer.residual and units and fan_in not in (None, units):
-            yield (*path, "residual"), f"needs as many units ({units}) as inputs ({fan_in})."
+
+
+def _layers(spec: Spec) -> Iterator[Problem]:
+    sizes = spec.layer_widths
+    for i, layer in enumerate(spec.hidden):
+        at, first, units = ("hidden", i), i + 1 - layer.residual, sizes[i + 1]
+        if first < 0:
+            yield (*at, "residual"), f"spans more layers than the {i + 1} that end here."
+        elif units and sizes[first] not in (None, units):
+            whose = "inputs" if first == i else f"hidden.{first} has inputs"
+            yield (*at, "residual"), f"needs as many units ({units}) as {whose} ({sizes[first]})."
+        if layer.gated and layer.layer_norm is True:
+            yield (*at, "layer_norm"), "a gated layer has two sums. Set `before`, or remove it."
+        if layer.gated and layer.weights is not None:
+            yield (*at, "gated"), "a gate cannot be written by hand. Pass its params to ffn.build."
+    if spec.output.layer_norm is True:
+        yield ("output", "layer_norm"), "the outputs cannot be normalised. Set `before`."
+
+
+def _starts(spec: Spec) -> Iterator[Problem]:
+    for path, layer in zip(spec.layer_paths, spec.layers, strict=True):
+        if getattr(layer.bias_init, "name", layer.bias_init) == "orthogonal":
+            yield (*path, "bias_init"), "is for matrices. Try lecun_normal, or a number."
+        if layer.bias_init is not None and layer.bias is not True:
+            yield (*path, "bias_init"), "needs `bias: true`. Remove one."
 
 
 def _scaling(spec: Spec) -> Iterator[Problem]:

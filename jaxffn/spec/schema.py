@@ -1,7 +1,7 @@
 """The spec. These definitions give the validation, the JSON Schema and the reference page."""
 
 import math
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, cast
 
 from pydantic import Field, Strict
 
@@ -309,6 +309,12 @@ class Spec(Node):
         return is_exp or isinstance(self.loss, Poisson | Gamma)
 
     @property
+    def objective(self) -> Own | None:
+        """The user's, which sees the params and the inputs."""
+        is_objective = isinstance(self.loss, Own) and self.loss.name == "own_objective"
+        return cast(Own, self.loss) if is_objective else None
+
+    @property
     def has_backtest(self) -> bool:
         """Whether the newest rows are to score a trial run, and not to validate the members."""
         return bool(self.data and self.data.time and self.data.backtest)
@@ -329,12 +335,15 @@ class Spec(Node):
             bins, size = self.embedding.bins, "?"
             if inputs:
                 size = f"{sum(map(math.prod, self.embedding.shapes(inputs).values())):,}"
-            rows.append(("embedding", str(embedded or "from data"), "", size, f"{bins} bins"))
+            options = f"{bins} bins, frozen" if self.embedding.frozen else f"{bins} bins"
+            rows.append(("embedding", str(embedded or "from data"), "", size, options))
         names = [*(f"hidden {i + 1}" for i in range(len(self.hidden))), "output"]
         activations = [*(layer.activation for layer in self.hidden), self.output.activation]
         for i, (layer, fan_in) in enumerate(zip(self.layers, self.layer_widths, strict=False)):
             width, activation = units[i], activations[i]
-            size = f"{width * (fan_in + len(layer.vectors)):,}" if fan_in and width else "?"
+            size = "?"
+            if fan_in and width:
+                size = f"{sum(map(math.prod, layer.shapes(fan_in, width).values())):,}"
             shown = activation.name if activation else "from task"
             options = ", ".join(layer.options)
             rows.append((names[i], str(width or "from data"), shown, size, options))

@@ -57,11 +57,18 @@ def linear_model(head: Head, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -
     spec = head.spec
     if isinstance(head, Multilabel):
         return _logistic(head, _Design(x, weight), head.truth(y)[:, -spec.sizes[-1] :])
+    if spec.objective and y.shape[1] != head.width:
+        return Linear(np.zeros((x.shape[1], head.width)), np.zeros(head.width))
+    if spec.objective:  # which takes a network's params, and no line's
+        return ridge(x, y, weight)
     if isinstance(spec.loss, Own):
         return _descended(head, x, y, weight)
     if spec.output_activation.name == "exp":
         return log_linear(x, y, weight, is_gamma=isinstance(spec.loss, Gamma))
-    line = ridge(x, y, weight)
+    usual = y
+    if isinstance(spec.loss, Absolute | Huber | Quantile):  # which no wild target should sway
+        usual = y.clip(*np.quantile(y, [0.01, 0.99], axis=0))
+    line = ridge(x, usual, weight)
     shift = best_constant(head, y - line(x), weight)  # to a quantile, say; and any deviations
     others = len(shift) - len(line.intercepts)
     slopes = np.pad(line.slopes, [(0, 0), (0, others)])

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.errors import SpecError
 from jaxffn.network.heads import Terms, head_of
-from jaxffn.network.params import Params, count_in_use, dtype_of, merge, shapes, written
+from jaxffn.network.params import Params, count_in_use, dtype_of, extra_of, merge, shapes, written
 from jaxffn.spec.schema import Spec, Train
 from jaxffn.training.baselines import Linear, linear_model
 from jaxffn.training.devices import aligned_zeros, bucket, from_each_host, place, portable, round_up
@@ -90,7 +90,7 @@ class Member:
     dataset: Dataset
     train: np.ndarray  # row numbers; unused with a stream
     validation: np.ndarray
-    given: Params | None = None  # by the user, to start from
+    given: Params | None = None  # by the user, to start from: all of them, or `extra` alone
     cross_fits: bool = False  # whether to keep answers that its validation rows did not choose
 
     @property
@@ -129,7 +129,7 @@ class Member:
     @cached_property
     def start(self) -> Params:
         """The first params, with NaN for those to be drawn. Hosts that stream must ask together."""
-        if self.given:
+        if self.given and "layers" in self.given:
             return self.given
         spec, dataset = self.spec, self.dataset
         start = jax.tree.map(lambda like: np.broadcast_to(np.nan, like.shape), shapes(spec))
@@ -138,7 +138,8 @@ class Member:
         elif dataset.coded_numbers:
             rows = self.sample(SAMPLE_VALUES // spec.sizes[0] // 4 + 2)
             start["embedding"] |= unused_codes(spec, dataset.linear, rows, dataset.coded_numbers)
-        return jax.tree.map(lambda a: a.astype(dtype_of(spec)), merge(start, written(spec)))
+        start = jax.tree.map(lambda a: a.astype(dtype_of(spec)), merge(start, written(spec)))
+        return start | extra_of(self.given)
 
     @cached_property
     def linear(self) -> Linear:

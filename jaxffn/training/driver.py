@@ -23,7 +23,9 @@ from jaxffn.network.params import (
     check_fits,
     count,
     dtype_of,
+    extra_of,
     row_values,
+    shapes,
     stack,
     unstack,
 )
@@ -100,10 +102,10 @@ def _layout(
     """A feature that one of a family switches on has its state in all of them."""
     spec = bind(shared, dict.fromkeys(paths, 0.5))
     transformation = own or optimizer(spec, 1)
+    validation = member.validates, member.cross_fitted
     return jax.eval_shape(
-        lambda: first_run(
-            spec, transformation, np.uint32(0), None, member.validates, member.cross_fitted
-        )
+        lambda given: first_run(spec, transformation, np.uint32(0), given, *validation),
+        shapes(spec) | extra_of(member.given),
     )
 
 

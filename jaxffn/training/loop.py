@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxffn.batch import Batch, Categories, Values, dense
 from jaxffn.network.forward import forward
-from jaxffn.network.heads import Outcome, head_of
+from jaxffn.network.heads import Outcome, head_of, objective_losses, weighted_mean
 from jaxffn.network.metrics import as_cost
 from jaxffn.network.params import Params, dtype_of, filled, init
 from jaxffn.spec.fields import Path
@@ -73,6 +73,7 @@ class CrossFit(NamedTuple):
     """The validation rows' answers. Each is from the round that the other parts' rows chose."""
 
     sums: Array  # (rows, units): NaN until a round has ended
+    losses: Array | None  # (rows,), under an objective
     best_scores: Array  # (PARTS,): of all rows but each part's, signed so that lower is better
 
 
@@ -118,6 +119,9 @@ def first_run(
     key, dtype = jax.random.key(seed), dtype_of(spec)
     params = init(spec, key) if given is None else filled(given, init(spec, key))
     sums = jnp.full((cross_fitted, spec.sizes[-1]), jnp.nan, dtype)
+    cross_fit = CrossFit(
+        sums, sums[:, 0] if spec.objective else None, jnp.full(PARTS, jnp.inf, dtype)
+    )
     return Run(
         state=init_state(spec, optimizer, params, key=key),
         sums=jnp.zeros(2, dtype),
@@ -127,7 +131,7 @@ def first_run(
         rounds=jnp.int32(0),
         stopped=jnp.array(False),
         average=params if is_on(spec.train.average) else None,
-        cross_fit=CrossFit(sums, jnp.full(PARTS, jnp.inf, dtype)) if cross_fitted else None,
+        cross_fit=cross_fit if cross_fitted else None,
     )
 
 
@@ -219,31 +223,43 @@ def _validate(
     """The run with its best params kept, the loss, and the monitored score."""
     head, monitor = head_of(spec), spec.train.monitor
 
-    def of_batch(chosen: Array) -> tuple[Array, Array, Array]:
+    def of_batch(chosen: Array) -> tuple[Array, Array | None, Array, Array]:
         x, y, weight = _gather(program, validation.rows, chosen)
-        return forward(spec, run.latest, x, None, kernels.matmul)[-1].sums, y, weight
+        losses = objective_losses(spec, run.latest, x, y) if spec.objective else None
+        return forward(spec, run.latest, x, None, kernels.matmul)[-1].sums, losses, y, weight
 
-    sums, y, weight = (a.reshape(-1, *a.shape[2:]) for a in lax.map(of_batch, validation.order))
+    batches = lax.map(of_batch, validation.order)
+    sums, losses, y, weight = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), batches)
     estimate = head.estimate(sums)
 
     def scored(name: str, counted: Array | bool = True) -> Array:
-        if name == "loss":
-            return head.loss(estimate, y, weight * counted)
-        outcome = Outcome(estimate, y, validation.weight * counted)
-        return head.score(name, outcome, validation.terms).astype(sums.dtype)
+        if name != "loss":
+            outcome = Outcome(estimate, y, validation.weight * counted)
+            return head.score(name, outcome, validation.terms).astype(sums.dtype)
+        if losses is not None:
+            return weighted_mean(losses, weight * counted).astype(sums.dtype)
+        return head.loss(estimate, y, weight * counted)
 
     loss, score = scored("loss"), scored(monitor)
     if run.cross_fit is not None:
         others = validation.parts[None] != jnp.arange(PARTS)[:, None]
         costs = as_cost(monitor, jax.vmap(partial(scored, monitor))(others))
-        # Where the other rows cannot tell the rounds apart, the latest stands.
-        better = ~(costs > run.cross_fit.best_scores) & jnp.isfinite(loss) & ~run.stopped
-        rows = slice(program.cross_fitted)
-        kept = jnp.where(better[validation.parts[rows], None], sums[rows], run.cross_fit.sums)
+        latest, is_live = CrossFit(sums, losses, costs), jnp.isfinite(loss) & ~run.stopped
         run = run._replace(
-            cross_fit=CrossFit(kept, jnp.where(better, costs, run.cross_fit.best_scores))
+            cross_fit=_keep_answers(run.cross_fit, latest, validation.parts, is_live)
         )
     return _keep_best(run, as_cost(monitor, score)), loss, score
+
+
+def _keep_answers(kept: CrossFit, latest: CrossFit, parts: Array, is_live: Array) -> CrossFit:
+    """Where the other parts' rows cannot tell two rounds apart, the later one stands."""
+    better = ~(latest.best_scores > kept.best_scores) & is_live
+    rows = slice(len(kept.sums))
+    is_new, losses = better[parts[rows]], kept.losses
+    if latest.losses is not None and losses is not None:
+        losses = jnp.where(is_new, latest.losses[rows].astype(losses.dtype), losses)
+    sums = jnp.where(is_new[:, None], latest.sums[rows], kept.sums)
+    return CrossFit(sums, losses, jnp.where(better, latest.best_scores, kept.best_scores))
 
 
 def _keep_best(run: Run, value: Array) -> Run:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError
-from jaxffn.network.params import Params, check_spec
+from jaxffn.network.params import MATRICES, Params, check_spec
 from jaxffn.spec.hyperparameters import is_on
 from jaxffn.spec.layers import Embedding
 from jaxffn.spec.optimizers import Schedule
@@ -40,6 +40,8 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
         spread = jnp.where(train.decay_steps > 0, train.decay_steps / longer, 1)
     if "weight_decay" in settings:
         settings["weight_decay"] *= spread
+        if name != "muon":  # which decays the hidden layers alone
+            settings["mask"] = partial(_map_params, _all_but_extra)
     if train.schedule.name != "constant" or is_on(train.schedule.warmup):
         peak = settings["learning_rate"]
         settings["learning_rate"] = lambda step: peak * _share(train.schedule, step, steps)
@@ -59,7 +61,7 @@ def optimizer(spec: Spec, steps: ArrayLike | None = None) -> optax.GradientTrans
 def freezing(spec: Spec, core: optax.GradientTransformation) -> optax.GradientTransformation:
     """`core`, with the same state, but blind to frozen layers and unable to decay them."""
     core = optax.with_extra_args_support(core)
-    if not any(layer.frozen for layer in spec.layers):
+    if not any(part and part.frozen for part in (spec.embedding, *spec.layers)):
         return core
     zeroed = partial(on_frozen, spec, jnp.zeros_like)
 
@@ -71,13 +73,15 @@ def freezing(spec: Spec, core: optax.GradientTransformation) -> optax.GradientTr
 
 
 def on_frozen(spec: Spec, change: Callable[[Array], Array], tree: Any) -> Any:
-    """The tree, with each array of its frozen layers changed."""
+    """The tree, with each array of its frozen parts changed."""
 
     def in_params(params: Params) -> Params:
         layers = [
             jax.tree.map(change, p) if layer.frozen else p
             for layer, p in zip(spec.layers, params["layers"], strict=True)
         ]
+        if spec.embedding and spec.embedding.frozen:
+            params = params | {"embedding": jax.tree.map(change, params["embedding"])}
         return params | {"layers": layers}
 
     return _map_params(in_params, tree)
@@ -88,11 +92,18 @@ def _map_params(change: Callable[[Params], Params], tree: Any) -> Any:
     return jax.tree.map(change, tree, is_leaf=lambda node: isinstance(node, dict))
 
 
+def _all_but_extra(params: Any) -> Any:
+    """Decay would bias a coefficient that an objective is to find."""
+    return {
+        name: jax.tree.map(lambda _, on=name != "extra": on, part) for name, part in params.items()
+    }
+
+
 def _muon(spec: Spec, settings: dict[str, Any]) -> optax.GradientTransformation:
     def matrices(params: Params) -> Any:
         marks = jax.tree.map(lambda _: None, params)
         for layer in marks["layers"][: len(spec.hidden)]:
-            layer["weights"] = optax.contrib.MuonDimensionNumbers()
+            layer |= dict.fromkeys(layer.keys() & MATRICES, optax.contrib.MuonDimensionNumbers())
         return marks
 
     return optax.contrib.muon(

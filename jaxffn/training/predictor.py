@@ -11,19 +11,20 @@ import numpy as np
 from jax import Array
 
 from jaxffn.batch import Categories, dense
-from jaxffn.network.heads import estimates, head_of
+from jaxffn.network.heads import Outcome, estimates, head_of, objective_losses
 from jaxffn.network.params import Params, count_in_use, dtype_of, row_values
 from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import architecture, bind, for_prediction, hyperparameters
 from jaxffn.spec.schema import Spec
 from jaxffn.training import kernels
-from jaxffn.training.devices import cores, local_devices, portable
+from jaxffn.training.devices import bucket, cores, local_devices, portable
 
 Result: TypeAlias = Literal["estimate", "answer", "decision"]
 """What is wanted of each row, in a Head's terms."""
 
 CACHED_VALUES = 2**16  # a chunk's widest layer stays in a core's cache
 WORTH_A_THREAD = 2e7  # arithmetic
+OBJECTIVE_ROWS = 1024  # in one call
 
 
 class Predictor:
@@ -40,7 +41,9 @@ class Predictor:
         values = {path: value for path, value in hyperparameters(network) if "activation" in path}
         self.dtype = dtype_of(spec)
         self._network, self._paths = architecture(network), tuple(values)
-        self._categories = categories
+        self._categories, self._objective = categories, None
+        if spec.objective and spec.objective.function:
+            self._objective = network.model_copy(update={"loss": spec.loss})
         self._arguments = (
             np.array(list(values.values()), self.dtype),
             jax.tree.map(np.asarray, params),
@@ -87,6 +90,20 @@ class Predictor:
         *results, last = each(portable(run), range(len(parts)), parts)
         return np.concatenate([*results, last[repeated:]])
 
+    def outcome(self, x: np.ndarray, codes: Any, y: np.ndarray, weight: np.ndarray) -> Outcome:
+        """With each row's loss by the user's objective, if the spec holds one."""
+        outcome = Outcome(self(x, "estimate", codes).astype(float), y, weight.astype(float))
+        if self._objective is None:
+            return outcome
+        y, (_, params, shares), parts = head_of(self._objective).as_trained(y), self._arguments, []
+        y = y.astype(self.dtype) if y.dtype.kind == "f" else y
+        size = min(bucket(len(x)), OBJECTIVE_ROWS)
+        for start in range(0, len(x), size):
+            rows = np.arange(start, start + size) % len(x)  # real rows fill the last batch
+            inputs = x[rows] if codes is None else dense(np, x[rows], codes[rows], self._categories)
+            parts.append(_objective_losses()(self._objective, params, shares, inputs, y[rows]))
+        return outcome._replace(losses=np.concatenate(parts, dtype=float)[: len(x)])
+
     def _run(self, x: np.ndarray, codes: Any, result: Result, device: Any) -> np.ndarray:
         if codes is not None:
             x = dense(np, x, codes, self._categories)
@@ -128,6 +145,18 @@ def _compiled(
         return results.reshape(len(x), *results.shape[2:])
 
     return jax.jit(predict, compiler_options=kernels.options(*how))
+
+
+@cache
+def _objective_losses() -> Callable[..., Array]:
+    def losses(spec: Spec, params: Params, shares: Array | None, x: Array, y: Array) -> Array:
+        """An ensemble's are the mean of its members'."""
+        if shares is None:
+            return objective_losses(spec, params, x, y)
+        each = jax.lax.map(lambda own: objective_losses(spec, own, x, y), params)
+        return (each * shares[:, None]).sum(0)
+
+    return kernels.compiled_once(losses)
 
 
 @cache

@@ -10,15 +10,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxffn.errors import SpecError
-from jaxffn.network.forward import Product, forward, matmul
-from jaxffn.network.heads import head_of, with_class_weights
-from jaxffn.network.params import Params, check_key, check_layers, check_spec, init, penalty
+from jaxffn.network.forward import Product, matmul
+from jaxffn.network.heads import data_loss, output_shape, with_class_weights
+from jaxffn.network.params import Params, check_key, check_spec, init, penalty
 from jaxffn.spec.loader import with_own_loss
 from jaxffn.spec.schema import Spec
 from jaxffn.training.optimizers import freezing, on_frozen
 
 LossFunction: TypeAlias = Callable[[Array, Array], Array]
 """From a batch's logits and targets to a loss for each row, as optax's losses go."""
+Objective: TypeAlias = Callable[[Params, Array, Array, Array], Array]
+"""From the params, a batch's encoded inputs, its targets and a key, to a loss for each row."""
 
 
 class State(NamedTuple):
@@ -61,6 +63,7 @@ def train_step(
     y: ArrayLike,
     sample_weight: ArrayLike | None = None,
     loss: LossFunction | None = None,
+    objective: Objective | None = None,
 ) -> tuple[State, Array]:
     """One update on one batch, as `fit` takes it: the new state, and the loss before it.
 
@@ -71,11 +74,10 @@ def train_step(
         y: A class number for each row (rows,), or a value for each output (rows, units).
         sample_weight: (rows,). The spec's class weights multiply it.
         loss: Replaces the spec's. From logits and `y` to a loss for each row.
+        objective: Replaces it too. From the params, `x`, `y` and a key to a loss for each row.
     """
-    check_layers(spec, state.params)
-    outputs = (*jnp.asarray(x).shape[:-1], state.params["layers"][-1]["weights"].shape[-1])
-    weight = with_class_weights(spec, y, sample_weight, outputs)
-    return update(with_own_loss(spec, loss), optimizer, state, x, y, weight)
+    weight = with_class_weights(spec, y, sample_weight, output_shape(spec, state.params, x))
+    return update(with_own_loss(spec, loss, objective), optimizer, state, x, y, weight)
 
 
 def update(
@@ -93,15 +95,14 @@ def update(
             raise SpecError(f"hidden.{i}.activation: step has no gradient. Train with sigmoid.")
     key = jax.random.wrap_key_data(jnp.stack([state.seed, state.step]), impl="threefry2x32")
 
-    def objective(params: Params) -> Array:
+    def total(params: Params) -> Array:
         params = on_frozen(spec, jax.lax.stop_gradient, params)
-        head, sums = head_of(spec), forward(spec, params, x, key, product)[-1].sums
-        mean = head.loss(head.estimate(sums), y, weight)
+        mean = data_loss(spec, params, x, y, key, weight, product)
         return _over_devices(mean, weight, params) + penalty(spec, params)
 
-    value, grads = jax.value_and_grad(objective)(state.params)
+    value, grads = jax.value_and_grad(total)(state.params)
     updates, optimizer_state = freezing(spec, optimizer).update(
-        grads, state.optimizer_state, state.params, value=value, grad=grads, value_fn=objective
+        grads, state.optimizer_state, state.params, value=value, grad=grads, value_fn=total
     )
     params = optax.apply_updates(state.params, updates)
     return State(params, optimizer_state, state.step + 1, state.seed), value

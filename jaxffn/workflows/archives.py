@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections import namedtuple
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
@@ -19,10 +21,14 @@ MAX_HEADER_BYTES = 32_000_000
 
 def named_leaves(tree: Any, prefix: str) -> dict[str, Any]:
     """A tree's leaves under names such as `params/layers/0/weights`."""
-    return {
-        f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}": leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+
+    found: dict[str, Any] = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        name = f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}"
+        while name in found:  # a key of the user's may hold the separator
+            name += "_"
+        found[name] = leaf
+    return found
 
 
 def tree_like(template: Any, arrays: Mapping[str, np.ndarray], prefix: str, *lead: int) -> Any:
@@ -34,6 +40,45 @@ def tree_like(template: Any, arrays: Mapping[str, np.ndarray], prefix: str, *lea
             raise ValueError(f"{name} is {array.dtype}{array.shape}, which does not fit the spec")
         leaves.append(array)
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def skeleton(tree: Any) -> Any:
+    """The containers of a tree of the user's and the shapes of its arrays, for JSON."""
+    if tree is None or hasattr(tree, "shape"):
+        return None if tree is None else {"shape": list(tree.shape)}
+    if type(tree) is dict and all(isinstance(key, str | int) for key in tree):
+        return {"dict": [[key, skeleton(child)] for key, child in tree.items()]}
+    if type(tree) in (list, tuple):
+        return {type(tree).__name__: [skeleton(child) for child in tree]}
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        names = [type(tree).__name__, tree._fields]
+        return {"tuple": [skeleton(child) for child in tree], "names": names}
+    raise ModelFileError(
+        f'A file holds no code, so params["extra"] cannot be saved with a {type(tree).__name__} '
+        "in it. Make it of dicts, lists, tuples and arrays; jax.tree.leaves gives a list."
+    )
+
+
+def layout_of(skeleton: Any, dtype: np.dtype[Any]) -> Any:
+    """The tree again, with a shape and a type in place of each array."""
+    if skeleton is None:
+        return None
+    if "shape" in skeleton:
+        return jax.ShapeDtypeStruct(tuple(skeleton["shape"]), dtype)
+    if "dict" in skeleton:
+        return {key: layout_of(child, dtype) for key, child in skeleton["dict"]}
+    if "list" in skeleton:
+        return [layout_of(child, dtype) for child in skeleton["list"]]
+    children = [layout_of(child, dtype) for child in skeleton["tuple"]]
+    if "names" not in skeleton:
+        return tuple(children)
+    name, fields = skeleton["names"]
+    return _named_tuple(name, tuple(fields))(*children)
+
+
+@cache
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    return namedtuple(name, fields)
 
 
 def write(

@@ -221,6 +221,9 @@ def _calibrated(model: Model, validation: Evidence) -> Model:
     most = min(intervals.MOST_ROWS, max(intervals.MOST_VALUES // (width + 16 * head.width), 1000))
     some = np.random.default_rng(0).permutation(np.flatnonzero(outcome.weight))[:most]
     x, parts = validation.inputs(some)[:, :width], validation.parts[some]
+    if model.spec.data and model.spec.data.time:
+        # When the errors were large is no clue to when they will be.
+        x[:, [model.spec.data.time in sources for sources in model.encoding.sources[:width]]] = 0
     with np.errstate(all="ignore"):
         found = intervals.calibrated(head, x, outcome.take(some), parts)
     is_finite = all(np.isfinite(array).all() for array in jax.tree.leaves(found))
@@ -241,6 +244,8 @@ def _scores(
         found[f"{kind}_standard_error"] = standard_errors(
             spec, targets, outcome, terms, evidence.lots
         )
+    if spec.objective:  # which takes a network's params, and no rival's
+        return found
     own, judged = _rivals(evidence), validation or evidence
     is_tuned_apart = judged is not evidence and needs_tuning(spec, targets)
     for name, tuning in (_rivals(judged) if is_tuned_apart else own).items():

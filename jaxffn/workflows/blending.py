@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 
 from jaxffn.network.heads import Head, Outcome, Regression, head_of
@@ -25,7 +26,7 @@ def out_of_fold(
         own = np.flatnonzero(folds == fold).tolist()
         weights = shares[own] if shares[own].any() else np.ones(len(own))
         parts.append(_blended(head, [held_out[i] for i in own], weights / weights.sum()))
-    return Outcome(*map(np.concatenate, zip(*parts, strict=True)))
+    return _joined(parts)
 
 
 def _blended(head: Head, each: Sequence[Outcome], shares: np.ndarray) -> Outcome:
@@ -34,7 +35,8 @@ def _blended(head: Head, each: Sequence[Outcome], shares: np.ndarray) -> Outcome
     if len(used) == 1:
         return each[used[0]]
     estimates = np.stack([each[i].estimate for i in used])
-    return each[0]._replace(estimate=head.blend(estimates, shares[used]))
+    losses = None if each[0].losses is None else shares[used] @ [each[i].losses for i in used]
+    return each[0]._replace(estimate=head.blend(estimates, shares[used]), losses=losses)
 
 
 def held_rows(problem: Problem, trained: Sequence[Trained]) -> np.ndarray:
@@ -62,14 +64,16 @@ def cross_fitted(problem: Problem, trained: Sequence[Trained], parts: np.ndarray
     if len(each) == 1:
         return each[0]
     weight = problem.dataset.rows.weight[held_rows(problem, trained)]
-    estimate = np.empty_like(each[0].estimate)
+    blends, places = [], np.argsort(np.argsort(parts, kind="stable"))
     for part in np.unique(parts):
         own = parts == part
         picks = _picks(problem, [one.take(~own) for one in each], weight[~own])
-        estimate[own] = _blended(
-            head, [one.take(own) for one in each], picks / picks.sum()
-        ).estimate
-    return each[0]._replace(estimate=estimate)
+        blends.append(_blended(head, [one.take(own) for one in each], picks / picks.sum()))
+    return _joined(blends).take(places)
+
+
+def _joined(outcomes: Sequence[Outcome]) -> Outcome:
+    return jax.tree.map(lambda *fields: np.concatenate(fields), *outcomes)
 
 
 def _by_variant(problem: Problem, trained: Sequence[Trained]) -> list[Outcome]:
@@ -94,6 +98,9 @@ def _picks(problem: Problem, each: Sequence[Outcome], weight: np.ndarray) -> np.
 def _miss(head: Head, each: Sequence[Outcome], weight: np.ndarray) -> Callable[[np.ndarray], float]:
     """The loss of a blend. For cross-entropy it is the squared error, which no one row can sway."""
     loss = head.spec.loss_function
+    if head.spec.objective:  # which judges one network at a time
+        means = np.array([weight @ np.asarray(one.losses) for one in each])
+        return lambda shares: shares @ means
     if isinstance(loss, Squared) or not (isinstance(head, Regression) or isinstance(loss, Own)):
         truth, root = head.truth(each[0].y), np.sqrt(weight)[:, None]
         errors = np.stack([(root * (head.answer(one.estimate) - truth)).ravel() for one in each])

@@ -5,7 +5,7 @@ import threading
 import time
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from jaxffn.data.columns import fit_encoding
 from jaxffn.data.encoding import Encoding
 from jaxffn.data.targets import fit_targets
 from jaxffn.errors import DataError, ModelFileError, SpecError, log
-from jaxffn.network.params import shapes, stack
+from jaxffn.network.params import extra_of, stack
 from jaxffn.spec.document import dotted
 from jaxffn.spec.loader import file_fields, override
 from jaxffn.spec.schema import Spec
@@ -219,7 +219,7 @@ class SavedRun:
             return None
         spec, sample = division.spec, division.training._replace(stream=None)
         spec = override(spec, {"data.other_columns": "ignore"}) if spec.data else spec
-        return fit_encoding(spec, sample, fit_targets(spec, sample))
+        return fit_encoding(spec, sample, fit_targets(spec, sample, tames=False))
 
     def restore(self, identity: Identity) -> None:
         """Put each member's saved progress in its team."""
@@ -267,7 +267,7 @@ class SavedRun:
         if f"{prefix}/records" not in arrays:
             return Progress()
         run = archives.tree_like(jax.eval_shape(to_bits, layout), arrays, f"{prefix}/run")
-        snapshots = dict.fromkeys(arrays[f"{prefix}/snapshot_steps"].tolist(), shapes(member.spec))
+        snapshots = dict.fromkeys(arrays[f"{prefix}/snapshot_steps"].tolist(), layout.state.params)
         return Progress(
             step=step,
             done=bool(run.stopped) or step == member.plan.total,
@@ -308,6 +308,8 @@ class SavedRun:
             "finished": all(run.done for run in runs),
             "began_in": self._began_in,
         }
+        with suppress(ModelFileError):  # which only `start=` would miss
+            description["extra"] = archives.skeleton(extra_of(identity.members[0].given))
         arrays: dict[str, Any] = {}
         for i, run in enumerate(runs):
             if run.runs is not None:

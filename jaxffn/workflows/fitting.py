@@ -10,25 +10,33 @@ import optax
 from numpy.typing import ArrayLike
 
 from jaxffn import files
-from jaxffn.errors import SpecError
-from jaxffn.network.params import Params, checked, shapes, unstack
+from jaxffn.errors import SpecError, log
+from jaxffn.network.params import Params, shapes
 from jaxffn.spec.data import ENCODING_FIELDS, MEANING_FIELDS, Data
 from jaxffn.spec.loader import SpecSource, load_spec, override, own_activations, with_own_loss
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.text import listed
 from jaxffn.training.devices import max_over_hosts
-from jaxffn.training.step import LossFunction
+from jaxffn.training.step import LossFunction, Objective
 from jaxffn.workflows.assembling import assemble
 from jaxffn.workflows.checkpoints import Checkpoint, Identity, SavedRun
 from jaxffn.workflows.dividing import divide, open_examples
-from jaxffn.workflows.members import Team, history_of, outcome_on, team_of
+from jaxffn.workflows.members import (
+    Team,
+    history_of,
+    is_extra_alone,
+    outcome_on,
+    starts_of,
+    team_of,
+)
 from jaxffn.workflows.model import Model, check_model
 from jaxffn.workflows.model_files import read_start
 from jaxffn.workflows.predicting import predictor
 from jaxffn.workflows.preparing import (
     Problem,
     auto_units,
+    for_objective,
     own_validation,
     prepare,
     prepare_backtest,
@@ -53,6 +61,7 @@ def fit(
     params: Params | Mapping[str, Any] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     loss: LossFunction | None = None,
+    objective: Objective | None = None,
     callback: Callable[[Record], object] | None = None,
     progress: Callable[[float, Record], object] | None = None,
     devices: int | None = None,
@@ -69,9 +78,12 @@ def fit(
         validation: Your own validation rows: a table, `(x, y)` or `(x, y, sample_weight)`.
         start: A model or its file to go on from, with its encoding and classes. Or a checkpoint,
             for its weights alone.
-        params: Weights to start from, for a spec that fits no encoding.
+        params: Weights to start from, for a spec that fits no encoding. `params["extra"]` is any
+            pytree for an objective to learn, and may be given alone.
         optimizer: Replaces the spec's optimizer, schedule and clipping.
-        loss: From a batch's logits and encoded targets to a loss for each row.
+        loss: From a batch's logits and targets to a loss for each row.
+        objective: From the params, a batch's encoded inputs, its targets and a key, to a loss
+            for each row. With an array `x`, it needs no `y`.
         callback: Gets each row of the history as it is made. Returning True ends training.
         progress: Gets the share done and the latest row, a few times a second.
         devices: How many devices to use; chosen from the size of the job if None.
@@ -83,12 +95,24 @@ def fit(
         raise SpecError(
             "`optimizer` takes an optax transformation. Put a name in the spec instead."
         )
-    if start is not None and params is not None:
+    if start is not None and params is not None and not is_extra_alone(params):
         raise SpecError("`start` brings its own params. Pass one or the other.")
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         checkpoint = Checkpoint(checkpoint)
-    job = Job(validation, start, params, optimizer, loss, callback, progress, devices, checkpoint)
-    return run(with_source(load_spec(spec), x), Source(x, y, sample_weight), job).model
+    job = Job(
+        validation,
+        start,
+        params,
+        optimizer,
+        loss,
+        objective,
+        callback,
+        progress,
+        devices,
+        checkpoint,
+    )
+    spec, source = with_source(load_spec(spec), x), Source(x, y, sample_weight)
+    return run(*for_objective(spec, source, objective), job).model
 
 
 class Job(NamedTuple):
@@ -99,6 +123,7 @@ class Job(NamedTuple):
     params: Any = None
     optimizer: optax.GradientTransformation | None = None
     loss: LossFunction | None = None
+    objective: Objective | None = None
     callback: Callable[[Record], object] | None = None
     progress: Callable[[float, Record], object] | None = None
     devices: int | None = None
@@ -137,15 +162,23 @@ def run(spec: Spec, source: Source, job: Job) -> Fitted:
         validation = own_validation(spec, job.validation)
         division = divide(saved.reading(spec), examples, validation is not None)
         fitted = kept or saved.encoding(division)
-        spec, encoding = settle(with_own_loss(division.spec, job.loss), division.training, fitted)
+        spec, encoding = settle(
+            with_own_loss(division.spec, job.loss, job.objective), division.training, fitted
+        )
         problems = [prepare(stack, division, spec, encoding, validation)]
-        if spec.has_backtest and validation is None and spec.train.validation:
+        holds_out = validation is None and bool(spec.train.validation)
+        if holds_out and spec.has_backtest:
             problems.append(prepare_backtest(stack, division, problems[0], kept))
         del examples, division  # The encoded rows are all that training needs.
 
+        if holds_out and isinstance(start, Model) and start.history:
+            log.warning(
+                "If the model to start from was trained on any of these rows, the validation "
+                "scores and the intervals are too hopeful. Pass unseen rows as validation=."
+            )
         _check_optimizer(spec, job.optimizer)
         teams = [
-            team_of(one, _starts(one, start, job.params), saved.cross_fits) for one in problems
+            team_of(one, starts_of(one, start, job.params), saved.cross_fits) for one in problems
         ]
         identity = Identity(teams, job.optimizer)
         identity.check_hosts_agree()
@@ -191,26 +224,6 @@ def _check_columns(data: Data, model: Model) -> None:
     for name in data.exclude:
         if name in model.encoding.columns and name not in own.exclude:
             raise SpecError(f"The model to start from reads {name!r}, so it cannot be excluded.")
-
-
-def _starts(problem: Problem, start: Model | list[Params] | None, params: Any) -> list[Params]:
-    """The params that members start from, in turn; none if they are drawn."""
-    starts = start or []
-    if isinstance(starts, Model):
-        stacked = [unstack(starts.params, i) for i in range(starts.members or 0)]
-        starts = stacked or [starts.params]
-    if len(starts) > 1 and not problem.spec.train.ensemble and problem.spec.train.restarts == 1:
-        raise SpecError(
-            "`start` is an ensemble, but the spec trains one network. Set train.ensemble, or "
-            "start from ffn.member(model, 0)."
-        )
-    if params is not None and problem.encoding.is_fitted:
-        raise SpecError(
-            "`params` would meet an encoding that is fitted afresh, and so lose their meaning. To "
-            "go on from a model, pass start=model. For weights that are meant for these rows' "
-            "encoding, pass start=ffn.build(spec, params, rows=table)."
-        )
-    return [checked(problem.spec, one) for one in (starts if params is None else [params])]
 
 
 def _check_optimizer(spec: Spec, optimizer: optax.GradientTransformation | None) -> None:

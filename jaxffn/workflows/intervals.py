@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxffn.errors import DataError
 from jaxffn.network.heads import Head, Normal, Outcome
+from jaxffn.spec.losses import Gamma, Poisson
 from jaxffn.training.baselines import Linear, log_linear
 
 MOST_ROWS, MOST_VALUES = 10_000, 2**22  # to calibrate on
@@ -23,9 +24,11 @@ class Noise(NamedTuple):
     knots: np.ndarray
     """(clues, KNOTS): their quantiles."""
     line: Linear
+    limits: np.ndarray
+    """(2, targets): about the least and the most that it gave for those rows."""
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.exp(self.line(_curves(values[:, self.clues], self.knots)))
+        return np.exp(self.line(_curves(values[:, self.clues], self.knots)).clip(*self.limits))
 
 
 class Intervals(NamedTuple):
@@ -78,11 +81,15 @@ def _values(head: Head, x: np.ndarray, estimate: np.ndarray) -> np.ndarray:
 
 
 def _own_spread(head: Head, estimate: np.ndarray) -> np.ndarray | float:
+    """The noise that the loss itself assumes, up to a factor."""
+    if isinstance(head.spec.loss, Poisson | Gamma):
+        return np.maximum(estimate, 1e-12) ** (0.5 if isinstance(head.spec.loss, Poisson) else 1)
     return head.deviation(estimate) if isinstance(head, Normal) else 1.0
 
 
 def _noise(values: np.ndarray, sizes: np.ndarray, weight: np.ndarray) -> Noise:
     """A gamma regression of the errors' sizes, on the values that show a sign of mattering."""
+    sizes = np.minimum(sizes, 2 * np.quantile(sizes, 0.98, axis=0) + 1e-30)  # one row sways nothing
     tamed = _standardized(np.sqrt(sizes / (sizes.mean(0) + 1e-30)).mean(1, keepdims=True))
     z = _standardized(values)
     evidence = np.abs([tamed.T @ z, tamed.T @ _standardized(np.abs(z))]).max((0, 1)) / len(z) ** 0.5
@@ -93,7 +100,8 @@ def _noise(values: np.ndarray, sizes: np.ndarray, weight: np.ndarray) -> Noise:
     curves = _curves(values[:, clues], knots)
     spread = curves.std(0) + 1e-6
     line = log_linear(curves / spread, sizes + 0.02 * sizes.mean(0), weight, is_gamma=True)
-    return Noise(clues, knots, line._replace(slopes=line.slopes / spread[:, None]))
+    line = line._replace(slopes=line.slopes / spread[:, None])
+    return Noise(clues, knots, line, np.quantile(line(curves), [0.002, 0.998], axis=0))
 
 
 def _standardized(values: np.ndarray) -> np.ndarray:

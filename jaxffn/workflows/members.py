@@ -1,24 +1,26 @@
 """The members that a spec asks for, and what has become of each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxffn.batch import Values
+from jaxffn.errors import SpecError
 from jaxffn.network.heads import Outcome, head_of
 from jaxffn.network.metrics import as_cost
-from jaxffn.network.params import Params, filled, init
+from jaxffn.network.params import Params, checked, checked_extra, filled, init, unstack
 from jaxffn.spec.hyperparameters import bind
 from jaxffn.spec.losses import Own
 from jaxffn.spec.variations import variants
 from jaxffn.training.batches import Dataset, Member
 from jaxffn.training.driver import Progress
+from jaxffn.training.loop import CrossFit
 from jaxffn.training.predictor import Predictor
+from jaxffn.workflows.model import Model
 from jaxffn.workflows.preparing import Problem
 from jaxffn.workflows.scoring import scores
 
@@ -36,17 +38,18 @@ class Trained:
     progress: Progress
     params: Params
     cost: float
-    sums: Values | None
-    """Its validation rows', if they were cross-fitted."""
+    cross_fit: CrossFit | None
 
     @cached_property
     def held_out(self) -> Outcome:
         """In an ensemble, each row's answer is from weights that the row had no say in."""
         member, rows = self.member, self.member.validation
-        if self.sums is None:
+        if self.cross_fit is None:
             return _outcome(member, self.params, rows)
-        estimate = head_of(member.spec).estimate(self.sums[: len(rows)])
-        return _with_truth(np.asarray(estimate), member.dataset, rows)
+        sums, losses, _ = jax.tree.map(lambda a: a[: len(rows)], self.cross_fit)
+        estimate = np.asarray(head_of(member.spec).estimate(sums), float)
+        weight = member.dataset.sample_weight[rows].astype(float)
+        return Outcome(estimate, member.dataset.rows.y[rows], weight, losses)
 
 
 class Team(NamedTuple):
@@ -78,6 +81,33 @@ def team_of(problem: Problem, starts: Sequence[Params] = (), cross_fits: bool = 
     return Team(problem, members, [Progress() for _ in members])
 
 
+def starts_of(problem: Problem, start: Model | list[Params] | None, params: Any) -> list[Params]:
+    """The params that members start from, in turn; none if they are drawn."""
+    starts = start or []
+    if isinstance(starts, Model):
+        stacked = [unstack(starts.params, i) for i in range(starts.members or 0)]
+        starts = stacked or [starts.params]
+    if len(starts) > 1 and not problem.spec.train.ensemble and problem.spec.train.restarts == 1:
+        raise SpecError(
+            "`start` is an ensemble, but the spec trains one network. Set train.ensemble, or "
+            "start from ffn.member(model, 0)."
+        )
+    if is_extra_alone(params):
+        extra: Any = checked_extra(problem.spec, params)
+        return [checked(problem.spec, {**one, **extra}) for one in starts] or [extra]
+    if params is not None and problem.encoding.is_fitted:
+        raise SpecError(
+            "`params` would meet an encoding that is fitted afresh, and so lose their meaning. To "
+            "go on from a model, pass start=model. For weights that are meant for these rows' "
+            "encoding, pass start=ffn.build(spec, params, rows=table)."
+        )
+    return [checked(problem.spec, one) for one in (starts if params is None else [params])]
+
+
+def is_extra_alone(params: Any) -> bool:
+    return isinstance(params, Mapping) and set(params) == {"extra"}
+
+
 def _copies(problem: Problem) -> int:
     train = problem.spec.train
     if len(problem.splits) > 1:
@@ -103,12 +133,7 @@ def _outcome(member: Member, params: Params, rows: np.ndarray) -> Outcome:
 
 def outcome_on(run: Predictor, dataset: Dataset, rows: np.ndarray) -> Outcome:
     batch = dataset.rows.take(rows)
-    return _with_truth(run(batch.numbers, "estimate", batch.codes), dataset, rows)
-
-
-def _with_truth(estimate: np.ndarray, dataset: Dataset, rows: np.ndarray) -> Outcome:
-    weight = dataset.sample_weight[rows].astype(float)
-    return Outcome(estimate.astype(float), dataset.rows.y[rows], weight)
+    return run.outcome(batch.numbers, batch.codes, batch.y, dataset.sample_weight[rows])
 
 
 def survivors(team: Team, benched: bool = False) -> tuple[list[Trained], list[str]]:
@@ -129,9 +154,9 @@ def survivors(team: Team, benched: bool = False) -> tuple[list[Trained], list[st
             failures.append(failure)
         else:
             variant, fold = divmod(i, team.copies)
-            sums = run.cross_fit.sums if run.cross_fit and len(own.records) else None
+            cross_fit = run.cross_fit if len(own.records) else None
             split = fold % len(problem.splits)
-            trained.append(Trained(variant, fold, split, member, own, params, cost, sums))
+            trained.append(Trained(variant, fold, split, member, own, params, cost, cross_fit))
     return trained, failures
 
 

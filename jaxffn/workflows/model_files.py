@@ -15,12 +15,13 @@ import numpy as np
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from jaxffn import files
+from jaxffn.data.drift import DECILES, event_count
 from jaxffn.data.encoding import Category, CodedNumber, Encoding, Number, Part, Profile
 from jaxffn.data.statistics import RANKS
 from jaxffn.data.targets import Targets
 from jaxffn.errors import ModelFileError, SpecError
 from jaxffn.network.heads import head_of
-from jaxffn.network.params import checked, shapes
+from jaxffn.network.params import checked, dtype_of, extra_of, shapes, unstack
 from jaxffn.spec.data import Kind
 from jaxffn.spec.fields import Count, Flag, Node, Positive, Whole
 from jaxffn.spec.loader import (
@@ -35,7 +36,7 @@ from jaxffn.spec.losses import Own
 from jaxffn.spec.schema import Probability, Spec, Task
 from jaxffn.tables.table import canonical
 from jaxffn.training.baselines import Linear
-from jaxffn.training.step import LossFunction
+from jaxffn.training.step import LossFunction, Objective
 from jaxffn.workflows import archives
 from jaxffn.workflows.intervals import Intervals, Noise
 from jaxffn.workflows.model import Model, Snapshots
@@ -59,11 +60,15 @@ def save(model: Model, path: files.Location) -> None:
         "scores": model.scores,
         "snapshots": model.snapshots.steps if model.snapshots else (),
     }
+    params = checked(model.spec, model.params, model.members)
+    description["extra"] = archives.skeleton(
+        extra_of(unstack(params, 0) if model.members else params)
+    )
     for key in ("spec", "spec_as_written"):
         relate_files(description[key], os.path.dirname(files.local(path)))
     arrays = {f"encoding/{name}": array for name, array in arrays.items()}
     arrays |= {f"history/{name}": np.array(values) for name, values in model.history.items()}
-    arrays |= archives.named_leaves(checked(model.spec, model.params, model.members), "params")
+    arrays |= archives.named_leaves(params, "params")
     arrays |= archives.named_leaves(model.snapshots and model.snapshots.params, "snapshots")
     arrays |= archives.named_leaves(model.intervals, "intervals")
     archives.write(path, "model", description, arrays)
@@ -74,18 +79,19 @@ def load(
     *,
     activations: Activations | None = None,
     loss: LossFunction | None = None,
+    objective: Objective | None = None,
 ) -> Model:
     """Read a model that any release has saved.
 
     Args:
         path: A file or a URL.
         activations: The functions of your own that its spec was loaded with.
-        loss: The function of your own that it was trained by, for `evaluate` to score it by.
+        loss, objective: The function of your own that trained it, for `evaluate` to score it by.
     """
     model = unpack(path, *archives.read(path, "model"), activations)
-    if loss is None:
+    if loss is None and objective is None:
         return model
-    spec = with_own_loss(model.spec, loss)
+    spec = with_own_loss(model.spec, loss, objective)
     if spec.loss_function.name != model.spec.loss_function.name:
         raise SpecError(f"The model's loss is {model.spec.loss_function.name}. Pass no other.")
     return replace(model, spec=spec)
@@ -105,6 +111,10 @@ def read_start(path: files.Location, activations: Activations) -> Model | list[A
             params = members.setdefault(int(member), {"layers": [{} for _ in range(depth)]})
             part = params["layers"][int(layer)] if layer else params.setdefault("embedding", {})
             part[name] = array
+    extra = archives.layout_of(description.get("extra"), np.dtype(float)) or {}
+    for number, params in members.items():
+        leaves = [arrays[key] for key in archives.named_leaves(extra, f"{number}/run/state/params")]
+        params |= jax.tree.unflatten(jax.tree.structure(extra), leaves)
     return [members[number] for number in sorted(members)]
 
 
@@ -123,6 +133,7 @@ def unpack(
         except SpecError as error:
             problem = f"{name} holds a spec that cannot be used here:\n{error}"
             raise ModelFileError(problem) from None
+        layout |= archives.layout_of(description.get("extra"), dtype_of(spec)) or {}
         weights = tuple(map(float, description["member_weights"] or ()))
         steps = tuple(map(int, description["snapshots"]))
         members = [len(weights)] if weights else []
@@ -160,7 +171,8 @@ def _spec(
 
 def _intervals(spec: Spec, arrays: Mapping[str, np.ndarray]) -> Intervals:
     line = Linear(*(arrays[f"intervals/noise/line/{name}"] for name in Linear._fields))
-    noise = Noise(arrays["intervals/noise/clues"], arrays["intervals/noise/knots"], line)
+    clues, knots, limits = (arrays[f"intervals/noise/{n}"] for n in ("clues", "knots", "limits"))
+    noise = Noise(clues, knots, line, limits)
     found = Intervals(noise, arrays["intervals/errors"], arrays["intervals/levels"])
     x, estimate = np.zeros((1, spec.sizes[0] - len(spec.code_sizes))), np.ones((1, spec.sizes[-1]))
     if not np.isfinite(found.reach(head_of(spec), x, estimate, 0)).all():
@@ -286,10 +298,9 @@ def _encoding_from_parts(
     if stored.rows:
         profile = Profile(
             rows=stored.rows,
-            deciles=array("deciles", len(numbers), 11),
-            missing=array("missing", len(numbers)),
-            shares=array("shares", sum(len(one.categories) for one in encoding.one_hots)),
-            uncoded=array("uncoded", len(encoding.category_columns)),
+            deciles=array("deciles", len(numbers), DECILES),
+            shares=array("shares", event_count(encoding)),
+            novel=array("novel", len(encoding.category_columns)),
         )
         encoding = replace(encoding, profile=profile)
     if "knots" in arrays:

@@ -26,6 +26,7 @@ from jaxffn.spec.data import Kind
 from jaxffn.spec.loader import SpecSource, load_spec, override, recipe, settled
 from jaxffn.spec.losses import Gaussian, Own
 from jaxffn.spec.schema import Spec
+from jaxffn.tables.frames import numeric_array
 from jaxffn.tables.sources import Rows, Source, read_table
 from jaxffn.tables.table import Label, Selection, Table, numbered
 from jaxffn.text import counted, listed
@@ -182,6 +183,19 @@ def own_validation(spec: Spec, validation: Any) -> Source | None:
             "To hold out a share, set train.validation in the spec."
         )
     return Source.of(validation)
+
+
+def for_objective(spec: Spec, source: Source, objective: object) -> tuple[Spec, Source]:
+    """An objective may need no targets, as when it asks the network to obey an equation."""
+    if objective is None and not spec.objective:
+        return spec, source
+    x = numeric_array(source.x)
+    if source.y is None and x is not None and x.ndim == 2:
+        source = source._replace(y=np.zeros(len(x)))
+    y = numeric_array(source.y)
+    if spec.implied_task is None and y is not None and y.size and y.min() == y.max():
+        spec = override(spec, {"task": "regression"})
+    return spec, source
 
 
 def with_source(spec: Spec, x: Any) -> Spec:

@@ -11,13 +11,13 @@ from jaxffn.data.roles import read_examples
 from jaxffn.data.targets import Targets
 from jaxffn.errors import SpecError
 from jaxffn.network import metrics
-from jaxffn.network.heads import Binary, Head, Outcome, Terms, head_of
+from jaxffn.network.heads import Head, Outcome, Terms, head_of, weighted_mean
 from jaxffn.spec.losses import Gaussian, Own, Poisson
 from jaxffn.spec.schema import SCORES, Spec
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
 from jaxffn.workflows.model import Model, check_model
-from jaxffn.workflows.predicting import bounds, encoded, predictor, results
+from jaxffn.workflows.predicting import bounds, encoded, predictor
 from jaxffn.workflows.terms import terms_of
 
 COVERAGE = 0.9
@@ -51,11 +51,10 @@ def evaluated(model: Model, table: Table) -> dict[str, float]:
     """`evaluate`, of rows that have been read."""
     spec, targets, run = model.spec, model.encoding.targets, predictor(model)
     rows = encoded(model, table, run.dtype)
-    estimate = run(rows[0], "estimate", rows[1])
-    outcome = Outcome(estimate, targets.encode(table), table.row_weights)
+    outcome = run.outcome(*rows, targets.encode(table), table.row_weights)
     found = scores(spec, targets, outcome) | scores_by_class(spec, targets, outcome, model.terms)
     if model.intervals and model.intervals.can_cover(COVERAGE):
-        low, high = bounds(model, *rows, estimate, COVERAGE)
+        low, high = bounds(model, *rows, outcome.estimate, COVERAGE)
         y, weight = model.terms.restored(outcome.y), outcome.weight / outcome.weight.max()
         found["coverage"] = float(metrics.mean((low <= y) & (y <= high), weight).mean())
         found["interval_width"] = float(metrics.mean(high - low, weight).mean())
@@ -69,8 +68,8 @@ def examples_for(model: Model, x: object, y: object = None, weight: object = Non
 
 
 def outcome_of(model: Model, table: Table) -> Outcome:
-    y = model.encoding.targets.encode(table)
-    return Outcome(results(model, table, "estimate"), y, table.row_weights)
+    run, y = predictor(model), model.encoding.targets.encode(table)
+    return run.outcome(*encoded(model, table, run.dtype), y, table.row_weights)
 
 
 def scores(
@@ -109,9 +108,9 @@ def _loss(head: Head, targets: Targets, outcome: Outcome) -> float:
         return head.loss(estimate * targets.scale, y * targets.scale, weight)
     if isinstance(spec.loss, Gaussian):
         return head.loss(estimate, y, weight) + np.log(targets.scale).mean()
-    if isinstance(head, Binary):  # as training passes them
-        y = y.reshape(-1, 1).astype(float)
-    return head.loss(estimate, y, weight)
+    if spec.objective:
+        return math.nan if outcome.losses is None else weighted_mean(outcome.losses, weight)
+    return head.loss(estimate, head.as_trained(y), weight)
 
 
 def scores_by_class(
@@ -141,8 +140,10 @@ def standard_errors(
         for name, value in scores(spec, targets, outcome.take(rows), terms=own).items():
             each[name].append(value)
     power = -0.5 if one_by_one else 0.5
+    least = 1 / len(lots) if targets.classes else 0  # a perfect score on some rows proves little
     with np.errstate(all="ignore"):
-        return {n: float(np.std(v) * (len(v) - 1) ** power) for n, v in each.items() if v[1:]}
+        errors = {n: float(np.std(v) * (len(v) - 1) ** power) for n, v in each.items() if v[1:]}
+    return {name: max(error, least) for name, error in errors.items()}
 
 
 def _with_class_weights(spec: Spec, targets: Targets, outcome: Outcome) -> np.ndarray:

@@ -16,19 +16,29 @@ from jaxffn.data.targets import fit_targets
 from jaxffn.errors import DivergenceError, SpecError, each_notice_once, log
 from jaxffn.network.heads import Outcome, head_of
 from jaxffn.network.metrics import as_cost
+from jaxffn.network.params import Params
 from jaxffn.spec.data import FileFormat
 from jaxffn.spec.fields import thaw
-from jaxffn.spec.loader import SpecSource, load_spec, override
+from jaxffn.spec.loader import SpecSource, load_spec, override, with_own_loss
 from jaxffn.spec.losses import Gaussian
 from jaxffn.spec.schema import SCORES, Range, Search, Spec
 from jaxffn.spec.variations import candidate
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
+from jaxffn.training.step import LossFunction, Objective
 from jaxffn.workflows.assembling import assemble
 from jaxffn.workflows.dividing import InMemory, with_task
-from jaxffn.workflows.members import team_of
+from jaxffn.workflows.members import starts_of, team_of
 from jaxffn.workflows.model import Model
-from jaxffn.workflows.preparing import Problem, own_validation, prepare, settle, sized, with_source
+from jaxffn.workflows.preparing import (
+    Problem,
+    for_objective,
+    own_validation,
+    prepare,
+    settle,
+    sized,
+    with_source,
+)
 from jaxffn.workflows.racing import race
 from jaxffn.workflows.scoring import outcome_of, scores, scores_by_class
 
@@ -63,18 +73,24 @@ def cross_validate(
     *,
     folds: int = 5,
     sample_weight: ArrayLike | None = None,
+    params: Params | Mapping[str, Any] | None = None,
+    loss: LossFunction | None = None,
+    objective: Objective | None = None,
     devices: int | None = None,
 ) -> dict[str, list[float]]:
     """Each score on each fold, from a whole fit, encoding included, on the other folds.
 
     Args:
-        x, y, sample_weight, devices: As for `fit`. The rows must fit in memory.
+        x, y: As for `fit`, but the rows must fit in memory.
+        sample_weight, params, loss, objective, devices: As for `fit`.
         folds: How many; each score is a list of that length.
     """
-    spec = load_spec(spec)
+    spec, source = for_objective(load_spec(spec), Source(x, y, sample_weight), objective)
     if not 2 <= folds <= 1000:
         raise SpecError(f"folds must be from 2 to 1000, but it is {folds}.")
-    (results,) = _cross_validate(spec, [spec], Source(x, y, sample_weight), folds, devices, None)
+    (results,) = _cross_validate(
+        spec, [spec], source, folds, _Options(params, loss, objective, devices)
+    )
     if isinstance(results, DivergenceError):
         raise results
     names = dict.fromkeys(name for fold in results for name in fold)
@@ -87,16 +103,21 @@ def search(
     y: Rows | None = None,
     *,
     sample_weight: ArrayLike | None = None,
+    params: Params | Mapping[str, Any] | None = None,
+    loss: LossFunction | None = None,
+    objective: Objective | None = None,
     devices: int | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> list[Candidate]:
     """Cross-validate the candidates of the spec's `search` section. The best comes first.
 
     Args:
-        x, y, sample_weight, devices: As for `fit`. The rows must fit in memory.
+        x, y: As for `fit`, but the rows must fit in memory.
+        sample_weight, params, loss, objective, devices: As for `fit`.
         progress: Gets the share that is done.
     """
     spec = with_source(load_spec(spec), x)
+    spec, source = for_objective(spec, Source(x, y, sample_weight), objective)
     plan = spec.search
     if plan is None:
         raise SpecError(
@@ -106,9 +127,9 @@ def search(
     points = list(_points(plan, spec.train.seed))
     specs = [candidate(spec, changes) for changes in points]
     results = _cross_validate(
-        spec, specs, Source(x, y, sample_weight), plan.folds, devices, progress
+        spec, specs, source, plan.folds, _Options(params, loss, objective, devices, progress)
     )
-    candidates = []
+    candidates, specs = [], [with_own_loss(one, loss, objective) for one in specs]
     for changes, tried, result in zip(points, specs, results, strict=True):
         if isinstance(result, DivergenceError):
             log.warning("%s: %s", changes, result)
@@ -150,6 +171,14 @@ def _draw(values: Any, random: np.random.Generator) -> Any:
     return min(max(value, low), span.high)
 
 
+class _Options(NamedTuple):
+    params: Any
+    loss: LossFunction | None
+    objective: Objective | None
+    devices: int | None
+    progress: Callable[[float], object] | None = None
+
+
 class _Job(NamedTuple):
     spec: Spec
     table: Table
@@ -160,8 +189,7 @@ def _cross_validate(
     specs: Sequence[Spec],
     source: Source,
     folds: int,
-    devices: int | None,
-    progress: Callable[[float], object] | None,
+    options: _Options,
 ) -> list[list[dict[str, float]] | DivergenceError]:
     """Each spec's scores on each fold. `loss` is the base spec's, so that all compare."""
     tables: dict[str, Table] = {}
@@ -178,24 +206,26 @@ def _cross_validate(
     with each_notice_once():
         table = table_for(base)
         untested = {"data.test": 0} if base.data else {}
-        tasked = with_task(base, table)
-        jobs = [_Job(override(s, {"task": tasked.task, **untested}), table_for(s)) for s in specs]
+        tasked, jobs = with_own_loss(with_task(base, table), options.loss, options.objective), []
+        for spec in specs:
+            own = override(spec, {"task": tasked.task, **untested})
+            jobs.append(_Job(with_own_loss(own, options.loss, options.objective), table_for(spec)))
         splitter = splits.Splitter(tasked, table)
         rows = splitter.tested(np.arange(len(table))).train
         results: list[Any] = [[] for _ in specs]
         for number, fold in enumerate(splitter.folds(rows, folds)):
             for start in range(0, len(jobs), AT_ONCE):
                 some = jobs[start : start + AT_ONCE]
-                for i, found in enumerate(_fold(tasked, some, fold, devices), start):
+                for i, found in enumerate(_fold(tasked, some, fold, options), start):
                     if isinstance(results[i], list):
                         results[i] = [*results[i], found] if isinstance(found, dict) else found
-                if progress:
-                    progress((number + (start + len(some)) / len(jobs)) / folds)
+                if options.progress:
+                    options.progress((number + (start + len(some)) / len(jobs)) / folds)
         return results
 
 
 def _fold(
-    base: Spec, jobs: Sequence[_Job], fold: splits.Split, devices: int | None
+    base: Spec, jobs: Sequence[_Job], fold: splits.Split, options: _Options
 ) -> Iterator[dict[str, float] | DivergenceError]:
     """Train all the specs together. Those that split and encode alike share their rows."""
     shared: dict[Any, tuple[Problem, int]] = {}
@@ -221,8 +251,9 @@ def _fold(
                 len(division.training.rows),
             )
         problem, rows = shared[key]
-        teams.append(team_of(replace(problem, spec=sized(spec, problem.encoding, rows))))
-    for _ in race(teams, None, devices):
+        problem = replace(problem, spec=sized(spec, problem.encoding, rows))
+        teams.append(team_of(problem, starts_of(problem, None, options.params)))
+    for _ in race(teams, None, options.devices):
         pass
     for team, job in zip(teams, jobs, strict=True):
         try:

@@ -87,7 +87,7 @@ def notes(spec: Spec, scores: Scores) -> Iterator[str]:
         yield "The test rows had no part in training."
     if any(kind.endswith(ERRORS) for kind in scores):
         yield "± is the standard error."
-    if scores:
+    if any(kind.endswith("_baseline") for kind in scores):
         yield "The baseline is the best constant answer, whatever the inputs."
 
 
