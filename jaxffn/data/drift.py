@@ -233,13 +233,14 @@ def _moves(
 
 
 def _excess(now: np.ndarray, rows: int, then: np.ndarray, old_rows: int) -> np.ndarray:
-    """How far each share has moved beyond SHIFT, and what chance gives once in a thousand times."""
+    """How far each share has moved beyond SHIFT, and what chance would hardly give."""
 
     def angle(share: np.ndarray, count: int) -> np.ndarray:  # Anscombe, 1948
         return 2 * np.arcsin(np.sqrt((share * count + 3 / 8) / (count + 3 / 4)))
 
     change = np.abs(angle(now, rows) - angle(then, old_rows))
-    return change - SHIFT - 3.3 * (1 / rows + 1 / old_rows) ** 0.5
+    errors = np.sqrt(2 * np.log(10 * len(now) + 200))  # more, where there is more to compare
+    return change - SHIFT - errors * (1 / rows + 1 / old_rows) ** 0.5
 
 
 def _is_unlikely(count: Any, rows: Any, chance: Any) -> Any:

@@ -23,6 +23,12 @@ Tap: TypeAlias = Callable[[int, str, Array], Array]
 
 LAYER_NORM_EPSILON = 1e-5
 
+
+def _gelu(x: Array, approximate: bool) -> Array:
+    """JAX's exact form takes `erfc`, which costs a CPU several times what `erf` does."""
+    return jax.nn.gelu(x) if approximate else x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
+
+
 ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "linear": lambda x: x,
     "relu": jax.nn.relu,
@@ -34,7 +40,7 @@ ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "leaky_relu": lambda x, slope: jax.nn.leaky_relu(x, slope),
     "elu": jax.nn.elu,
     "selu": jax.nn.selu,
-    "gelu": jax.nn.gelu,
+    "gelu": _gelu,
     "silu": jax.nn.silu,
     "mish": jax.nn.mish,
     "exp": jnp.exp,
