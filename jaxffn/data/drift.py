@@ -13,7 +13,8 @@ from jaxffn.tables.table import Table
 from jaxffn.text import listed, nearest
 
 DECILES = 11
-PROFILED, SAMPLE = 1000, 256  # rows of the training table, and of each new block
+PROFILED, SAMPLE = 1000, 256  # rows of the training table, and of each chunk of new ones
+FEWEST = 4  # new rows whose shares could show a change
 MOST_WATCHED = 1000  # categories of a column whose shares are compared, and a near one looked for
 MARGIN, FAR = 0.05, 10  # beyond the training range, as multiples of it
 SHIFT = 0.5
@@ -34,18 +35,16 @@ class _Events(NamedTuple):
     def of(
         cls, encoding: Encoding, deciles: np.ndarray, raw: np.ndarray, codes: np.ndarray
     ) -> "_Events":
-        low, high = deciles[None, :, 0], deciles[None, :, -1]
-        outside = np.fmax(low - raw, raw - high) > MARGIN * (high - low)
-        sides = raw[:, :, None] < deciles[None], raw[:, :, None] > deciles[None]
+        values, edges = np.ascontiguousarray(raw.T)[:, None], deciles[..., None]  # rows go last
+        low, high = edges[:, :1], edges[:, -1:]
+        outside = np.fmax(low - values, values - high) > MARGIN * (high - low)
+        masks = np.isnan(values[:, 0]), outside[:, 0], values < edges, values > edges
+        missing, outside, below, above = (mask.sum(-1, np.uint16) for mask in masks)
         uncoded = codes[:, len(encoding.category_columns) :] < 0
         sizes = {i: len(column.categories) for i, column in _watched(encoding)}
         each = [np.bincount(codes[:, i] + 1, minlength=size + 1)[1:] for i, size in sizes.items()]
-        return cls._make(
-            [
-                *(one.sum(0) for one in (np.isnan(raw), outside, *sides, uncoded)),
-                np.concatenate([np.zeros(0), *each]),
-            ]
-        )
+        categories = np.concatenate([np.zeros(0), *each])
+        return cls(missing, outside, below, above, uncoded.sum(0), categories)
 
     @classmethod
     def of_flat(cls, encoding: Encoding, flat: np.ndarray) -> "_Events":
@@ -106,7 +105,7 @@ class Drift:
         self._encoding = encoding
         self._set_aside: SetAside = Counter()
         self._unseen: dict[str, Counter[str]] = defaultdict(Counter)
-        self._rows = self._looked_at = 0
+        self._rows = self._watched = self._looked_at = 0
         self._events: Any = 0  # flat, and scaled up from each block's sample
         self._low: Any = np.nan
         self._high: Any = np.nan
@@ -114,23 +113,27 @@ class Drift:
     def encode(self, table: Table, dtype: np.dtype[Any]) -> tuple[np.ndarray, np.ndarray]:
         """A Batch's numbers and codes."""
         encoding, profile = self._encoding, self._encoding.profile
-        blocks: list[tuple[int, np.ndarray, np.ndarray, np.ndarray]] = []
+        blocks: list[tuple[int, int, np.ndarray, np.ndarray]] = []
 
-        def watch(raw: np.ndarray, codes: np.ndarray) -> None:
+        def watch(raw: np.ndarray, ends: np.ndarray, codes: np.ndarray) -> None:
             assert profile
-            some: Any = slice(None)
-            if len(raw) > SAMPLE:
-                some = (np.arange(SAMPLE) * GOLDEN % 1 * len(raw)).astype(int)
-            count = min(len(raw), SAMPLE)
+            for i in np.flatnonzero(np.isnan(ends[0])):
+                ends[:, i] = np.fmin.reduce(raw[:, i]), np.fmax.reduce(raw[:, i])
+            is_beyond = (ends[0] < profile.deciles[:, 0]) | (ends[1] > profile.deciles[:, -1])
+            if len(table) < FEWEST and not is_beyond.any():
+                return
+            count = min(len(raw), max(SAMPLE * len(raw) // len(table), 32))
+            some = np.arange(count)
+            if count < len(raw):
+                some = (some * GOLDEN % 1 * len(raw)).astype(int)
             events = _Events.of(encoding, profile.deciles, raw[some], codes[some]).flat()
-            blocks.append(
-                (count, events * len(raw) / count, np.fmin.reduce(raw), np.fmax.reduce(raw))
-            )
+            blocks.append((len(raw), count, events * len(raw) / count, ends))
 
         numbers, codes = encoding.empty(len(table), dtype)
         found = encoding.write(table, numbers, codes, watch if profile else None)
-        for count, events, low, high in blocks:
-            self._looked_at, self._events = self._looked_at + count, self._events + events
+        for rows, count, events, (low, high) in blocks:
+            self._watched, self._looked_at = self._watched + rows, self._looked_at + count
+            self._events = self._events + events
             self._low, self._high = np.fmin(self._low, low), np.fmax(self._high, high)
         for column in encoding.category_columns:
             if found[column.source, column.if_unknown]:
@@ -176,9 +179,9 @@ class Drift:
     def _shifts(self) -> Iterator[str]:
         """A phrase for each column that has moved."""
         encoding, profile = self._encoding, self._encoding.profile
-        if not (profile and self._rows):
+        if not (profile and self._watched):
             return
-        shares = self._events / self._rows
+        shares = self._events / self._watched
         now, found = _Events.of_flat(encoding, shares), {}
         excess = _excess(shares, self._looked_at, profile.shares, min(profile.rows, PROFILED))
         if excess.max(initial=0) > 0:

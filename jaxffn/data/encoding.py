@@ -357,11 +357,11 @@ class Encoding:
         table: Table,
         numbers: np.ndarray,
         codes: np.ndarray,
-        watch: Callable[[np.ndarray, np.ndarray], None] | None = None,
+        watch: Callable[[np.ndarray, np.ndarray, np.ndarray], None] | None = None,
     ) -> SetAside:
         """Encode a table that has the model's column names, into the arrays of `empty`.
 
-        `watch` gets each block's raw numbers, less their origins, and its codes, on any thread.
+        `watch` gets each block's `raw` numbers, their extremes and its codes, on any thread.
         """
         if self.identity and table.matrix is not None and table.names == tuple(self.columns):
             with np.errstate(over="ignore"):
@@ -377,12 +377,13 @@ class Encoding:
         def write_block(rows: slice) -> SetAside:
             with np.errstate(all="ignore"):
                 raw = self.raw(table, rows)
-                found = self._check(table, rows, raw, numbers.dtype)
+                ends = np.array([raw.min(0), raw.max(0)])
+                found = self._check(table, rows, raw, ends, numbers.dtype)
                 block = self.scaled(np, raw, interpolated_ranks)
             for i, column in enumerate(self.coded, len(self.category_columns)):
                 codes[rows, i] = column.codes(np, raw)
             if watch:
-                watch(raw, codes[rows])
+                watch(raw, ends, codes[rows])
             numbers[rows] = block if self.basis is None else self.expanded(np, block, codes[rows])
             return found
 
@@ -415,10 +416,11 @@ class Encoding:
             raw[:, place] = raw_values(self.numbers[place], table, rows, self.origin[place])
         return raw
 
-    def _check(self, table: Table, rows: slice, raw: np.ndarray, dtype: np.dtype[Any]) -> SetAside:
+    def _check(
+        self, table: Table, rows: slice, raw: np.ndarray, ends: np.ndarray, dtype: np.dtype[Any]
+    ) -> SetAside:
         """Refuse the values that the network cannot take, and count those that are set aside."""
         limit = 1e150 if dtype == np.float64 or self.soft_clip else 3e38
-        ends = np.array([raw.min(0), raw.max(0)])
         usual = (np.abs(ends - self.center) / self.scale <= limit).all(0)  # not if any is NaN
         set_aside: SetAside = Counter()
         for place in np.flatnonzero(~usual):

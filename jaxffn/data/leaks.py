@@ -44,7 +44,7 @@ def _gives_away(column: Column, ranks: np.ndarray, near: float) -> bool:
 
     The rows come in random order, which shows how often they jump by chance.
     """
-    order = np.argsort(column.values, kind="stable")
+    order = np.argsort(column.values)
     pairs = np.diff(column.values[order]) == 0 if column.is_coded else np.ones(len(order) - 1, bool)
 
     def jumps(values: np.ndarray) -> int:

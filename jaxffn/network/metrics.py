@@ -4,6 +4,8 @@ Each takes arrays of shape (rows, columns) and a weight for each row, and gives 
 column. A column is a class, a label or a target.
 """
 
+import numpy as np
+
 from jaxffn.batch import Values
 
 LOWER_IS_BETTER = ("loss", "log_loss", "brier", "rmse", "mae")
@@ -17,6 +19,8 @@ def as_cost(name: str, score: Values) -> Values:
 
 
 def mean(values: Values, weight: Values) -> Values:
+    if isinstance(values, np.ndarray):  # whose sums down narrow columns are slow
+        return weight @ values.astype(float, copy=False) / weight.sum()
     return (values * weight[:, None]).sum(0) / weight.sum()
 
 
