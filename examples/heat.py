@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.figure import Figure
 
 import jaxffn as ffn
 
@@ -31,3 +32,10 @@ with jax.enable_x64():
     first, k = (float(one.params["extra"]["k"]) for one in (rough, model))
 
 print(f"The true k is 0.3. Adam finds {first:.5f}, and L-BFGS then {k:.5f}.")
+
+figure = Figure()
+axes = figure.subplots(
+    subplot_kw={"xlabel": "step", "ylabel": "loss", "title": "Adam, then L-BFGS"}
+)
+axes.semilogy(rough.history["loss"] + model.history["loss"])
+figure.savefig("heat.png")

@@ -30,6 +30,7 @@ _HOMES = {
     "explain.neurons": ("Neuron", "findings", "neurons"),
     "explain.pruning": ("prune",),
     "explain.attribution": ("attribute",),
+    "explain.backpropagation": ("backward",),
     "explain.importance": ("importance",),
     "plots.report": ("report",),
     "export.onnx": ("to_onnx",),
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
         SpecError as SpecError,
     )
     from jaxffn.explain.attribution import attribute as attribute
+    from jaxffn.explain.backpropagation import backward as backward
     from jaxffn.explain.importance import importance as importance
     from jaxffn.explain.neurons import Neuron as Neuron, findings as findings, neurons as neurons
     from jaxffn.explain.pruning import prune as prune

@@ -3,6 +3,9 @@
 import difflib
 import html
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def listed(names: Iterable[str], most: int) -> str:
@@ -42,6 +45,17 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Rows of cells as lines of text, in columns."""
     sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, sizes)).rstrip() for row in rows)
+
+
+class Listing(list[T]):
+    """A list that a notebook shows as a table."""
+
+    def rows(self) -> Sequence[Sequence[str]]:
+        """Of cells, under their headings."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return html_table(self.rows())
 
 
 def html_table(rows: Sequence[Sequence[str]], caption: str = "") -> str:

@@ -7,8 +7,9 @@ data:
 hidden:
   - {units: 32, activation: tanh, dropout: 0.1}
   - 16
+loss: {name: cross_entropy, label_smoothing: 0.02}  # or the loss would race towards 0, in jumps
 train:
-  optimizer: {name: adamw, learning_rate: 1e-2, weight_decay: 1e-4}
+  optimizer: {name: adamw, learning_rate: 3e-3, weight_decay: 1e-4}
   epochs: 200
   batch_size: 32
   validation: 0.2

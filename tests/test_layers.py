@@ -24,7 +24,8 @@ MAY_IMPORT = {
     "workflows": CORE,
     "explain": CORE,
     **dict.fromkeys(EDGES, CORE | {"explain"}),
-    "cli": CORE | EDGES | {"explain", ""},
+    "play": CORE | {"explain", "plots"},
+    "cli": CORE | EDGES | {"explain", "play", ""},
 }
 MUST_NOT_IMPORT = {
     **dict.fromkeys(SPEC, frozenset({"jax", "optax", "numpy", "pyarrow"})),

@@ -155,11 +155,7 @@ def search(arguments: Namespace) -> None:
         paths.check(arguments.out, [arguments.spec, *paths.data_files(spec)])
     with runtime.progress() as show:
         ranking = ffn.search(spec, devices=arguments.devices, progress=show)
-    rows = [("rank", spec.search.score if spec.search else "", "spread", *ranking[0].changes)]
-    for rank, one in enumerate(ranking, 1):
-        figures = (f"{one.mean:.4g}", f"± {one.spread:.2g}") if one.scores else ("diverged", "")
-        rows.append((str(rank), *figures, *map(str, one.changes.values())))
-    print(aligned(rows))
+    print(aligned(ranking.rows()))
     if not ranking[0].scores:
         raise DivergenceError("Every candidate diverged.")
     if arguments.out:
@@ -224,8 +220,16 @@ def trace(arguments: Namespace) -> None:
         raise DataError("Give either a VALUE for each column or --row N, not both.")
     if arguments.data and arguments.row is None:
         raise DataError("Say which row of the data to trace: --row N, counting from 1.")
+    if arguments.learning_rate is not None and not arguments.truth:
+        raise DataError("A step needs the row's right answer. Give it as --target Y.")
     model = _model(arguments)
-    print("\n".join(worked_lines(model, _row(model, arguments))))
+    row = _row(model, arguments)
+    if arguments.truth:
+        print(
+            ffn.backward(model, row, arguments.truth, arguments.learning_rate, full=arguments.all)
+        )
+    else:
+        print("\n".join(worked_lines(model, row, arguments.all)))
 
 
 def _row(model: "ffn.Model", arguments: Namespace) -> "Table":
@@ -247,6 +251,21 @@ def _row(model: "ffn.Model", arguments: Namespace) -> "Table":
         )
     by_name = replace(encoding, array_width=None)
     return read_inputs(spec, by_name, dict(zip(encoding.columns, values, strict=True)))
+
+
+def play(arguments: Namespace) -> None:
+    from jaxffn.cli import runtime
+    from jaxffn.play.server import serve
+    from jaxffn.play.session import Session
+    from jaxffn.play.settings import DEFAULT
+
+    if arguments.spec and _is_spec(arguments.spec):
+        spec = _spec(arguments)
+    else:
+        changes = _for_table(arguments) if arguments.spec else _changes(arguments)
+        spec = load_with(DEFAULT, changes)
+    runtime.prepare_jax(spec.dtype)
+    serve(Session(spec), arguments.port)
 
 
 def report(arguments: Namespace) -> None:

@@ -8,6 +8,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from jaxffn import __version__
 from jaxffn.errors import BAD_INPUT, each_notice_once, log
@@ -44,13 +45,14 @@ def parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "score a model", model=model, table="rows with their targets")
     check = command("check", "validate specs and summarise their layers")
     trace = command("trace", "follow one input through the network", model=model)
+    play = command("play", "open a page on which a network trains as you watch")
     report = command("report", "write one self-contained HTML page", model=model)
     export = command("export", "write the model for use elsewhere", model=model)
     commands.add_parser("schema", help="print the JSON Schema of specs, for an editor")
 
     for sub in (train, search, trace, report):
         sub.add_argument("--data", metavar="FILE", help="the rows, in place of the spec's own")
-    for sub in (train, new, search):
+    for sub in (train, new, search, play):
         sub.add_argument(
             "--target",
             action="append",
@@ -103,11 +105,30 @@ def parser() -> argparse.ArgumentParser:
     )
     trace._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for an option
     trace.add_argument("--row", type=int, metavar="N", help="trace this row of the data, from 1")
+    trace.add_argument(
+        "--target", dest="truth", action="append", metavar="Y", help="go on to the backward pass"
+    )
+    trace.add_argument("--learning-rate", type=float, metavar="R", help="and then take one step")
+    trace.add_argument("--all", action="store_true", help="leave no neuron or term out")
+    play.add_argument("spec", nargs="?", metavar="SPEC", help="a spec, or a table with --target")
+    play.add_argument("--port", type=int, default=0, metavar="N", help="(default: a free one)")
     report.add_argument(
         "--no-rows", action="store_true", help="leave every row of the data out of the page"
     )
     export.add_argument("--format", choices=("onnx", "stablehlo"), required=True)
     return top
+
+
+def parsed(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Options may stand anywhere, though argparse ends a list of values at the first of them."""
+    top = parser()
+    arguments, rest = top.parse_known_args(argv)
+    listed: Any = vars(arguments).get("values", vars(arguments).get("specs"))
+    if rest and (listed is None or any(re.match(r"-[^.\d]", word) for word in rest)):
+        top.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        listed += rest
+    return arguments
 
 
 class _Notices(logging.Handler):
@@ -126,7 +147,7 @@ def program() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = parsed(argv)
     from jaxffn.cli import commands  # `--help` needs none of it
 
     handler, level = _Notices(), log.level

@@ -47,7 +47,8 @@ def copies_of(spec: Spec, table: Table) -> np.ndarray | None:
 
 def _inputs(spec: Spec, table: Table) -> list[Column]:
     """But for ids and time stamps, which copies may differ in."""
-    names = [name for name in table.names if not (spec.data and name in spec.data.exclude)]
+    unused = set(spec.data.exclude).difference(spec.data.feature_columns) if spec.data else ()
+    names = [name for name in table.names if name not in unused]
     if table.array_width is None:
         ids = useless_by_sample(TrainingRows(table, np.arange(len(table))), names)
         names = [name for name in names if name not in ids]

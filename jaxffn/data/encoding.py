@@ -209,10 +209,10 @@ class Encoding:
     def is_fitted(self) -> bool:
         """Whether the rows that it was fitted on decide what the network's numbers mean."""
         shifts = [self.origin, self.center, self.scale - 1]
-        shifts += [self.targets.center, self.targets.scale - 1]
         has_parts = self.categories or any(n.flagged or n.is_cycle for n in self.numbers)
-        has_tables = any(t is not None for t in (self.knots, self.basis, self.targets.smearing))
-        return bool(has_parts) or has_tables or any(shift.any() for shift in shifts)
+        has_tables = self.knots is not None or self.basis is not None
+        is_scaled = self.targets.is_scaled or any(shift.any() for shift in shifts)
+        return bool(has_parts) or has_tables or is_scaled
 
     @property
     def kinds(self) -> dict[str, Kind]:

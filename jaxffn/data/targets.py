@@ -49,6 +49,10 @@ class Targets:
         return 1 if self.is_two_classes else len(self.classes)
 
     @property
+    def is_scaled(self) -> bool:
+        return bool(self.center.any() or (self.scale != 1).any() or self.smearing is not None)
+
+    @property
     def is_two_classes(self) -> bool:
         return self.task == "classification" and len(self.classes or ()) == 2
 
@@ -311,6 +315,9 @@ def _classes(spec: Spec, table: Table) -> tuple[Label, ...]:
     classes = _sorted([column.labels[code] for code in np.flatnonzero(column.counts()).tolist()])
     for name in _names(table) if spec.data else ():
         _check_marks(spec, table, name, column, classes)
+    count = max(spec.widths[-1] or 0, 2)
+    if all(layer.weights for layer in spec.layers) and set(classes) < set(range(count)):
+        return tuple(range(count))  # a network that is written out has its classes already
     if len(classes) < 2:
         raise DataError(f"The {target} has one class only, {classes[0]!r}. Two or more are needed.")
     fractions = any(isinstance(label, float) and label % 1 for label in classes)

@@ -14,7 +14,7 @@ from jaxffn.batch import dense
 from jaxffn.data.encoding import Encoding, note_set_aside
 from jaxffn.data.roles import read_inputs
 from jaxffn.errors import DataError
-from jaxffn.network.forward import LayerTrace, forward, trace
+from jaxffn.network.forward import Trace, forward, trace
 from jaxffn.network.heads import Softmax, head_of
 from jaxffn.network.params import Params, dtype_of
 from jaxffn.spec.data import BUILT_IN
@@ -23,6 +23,7 @@ from jaxffn.spec.layers import Layer
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows
 from jaxffn.tables.table import Selection, Table
+from jaxffn.text import Listing
 from jaxffn.training.devices import round_up
 from jaxffn.training.kernels import compiled_once, matmul
 from jaxffn.workflows.model import Model, member as member_of
@@ -34,7 +35,8 @@ CONSTANT = 1e-6  # the most that a dead neuron moves, or moves a sum of the next
 ALIKE = 0.999  # the correlation of two series that say the same
 BOUNDS = {"sigmoid": (0, 1), "hard_sigmoid": (0, 1), "tanh": (-1, 1)}
 FLOPS = 1e10  # to spend on the importances of one layer
-MOST_LISTED = 5
+UNUSED = 0.01  # the most that a layer's unused neurons move the output, over its quartiles' range
+MOST_LISTED, OF_MANY = 12, 5  # neurons that a sentence names
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,35 @@ class Neuron:
     """An earlier unit of its layer, whose value it repeats up to a scale and a shift."""
     copy_of: str | None
     """An input, whose value it repeats up to a scale and a shift."""
+    unused: bool = False
+    """Its value varies, but next to nothing of that reaches the output."""
+
+    @property
+    def remark(self) -> str:
+        """Why the network could do without it, if it could."""
+        if self.dead or self.unused:
+            return "dead" if self.dead else "unused"
+        return "" if self.duplicate_of is None else f"like {self.duplicate_of + 1}"
+
+
+class Neurons(Listing[Neuron]):
+    def rows(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = [("hidden layer", "neuron", "importance", "remarks")]
+        for one in self:
+            remarks = [one.remark, "saturated" if one.saturated else ""]
+            remarks.append(f"copies {one.copy_of}" if one.copy_of else "")
+            place = str(one.layer + 1), str(one.unit + 1)
+            rows.append((*place, f"{one.importance:.4f}", ", ".join(filter(None, remarks))))
+        return rows
 
 
 class Survey(NamedTuple):
     """One hidden layer on a sample of the rows."""
 
     values: np.ndarray  # (rows, units)
-    dead: np.ndarray  # (units,)
+    importances: np.ndarray  # (units,)
+    dead: np.ndarray
+    unused: np.ndarray
     duplicates: dict[int, int]  # from a unit to an earlier one
     copies: dict[int, str]  # from a unit to an input's name
 
@@ -88,7 +112,7 @@ class Inputs:
         return dense(np, self._numbers[rows], self._codes[rows], self._categories)
 
 
-def neurons(model: Model, rows: Rows | None = None, *, member: int = 0) -> list[Neuron]:
+def neurons(model: Model, rows: Rows | None = None, *, member: int = 0) -> Neurons:
     """A record for each hidden neuron, layer by layer.
 
     Args:
@@ -97,21 +121,21 @@ def neurons(model: Model, rows: Rows | None = None, *, member: int = 0) -> list[
     """
     model = member_of(model, member)
     x = Inputs(model.encoding, input_table(model, rows), dtype_of(model.spec))
-    found, typical = [], x[_sampled(len(x))[:BATCH]]
+    found = Neurons()
     for index, layer in enumerate(survey(model, x)):
-        importance = _importances(model, index, typical, layer)
         saturated = _saturated(model.spec.hidden[index], layer.values[:SAMPLE])
         found += [
             Neuron(
                 layer=index,
                 unit=unit,
-                importance=float(importance[unit]),
+                importance=float(layer.importances[unit]),
                 dead=bool(layer.dead[unit]),
-                saturated=bool(saturated[unit]),
+                saturated=bool(saturated[unit] and not layer.unused[unit]),
                 duplicate_of=layer.duplicates.get(unit),
                 copy_of=layer.copies.get(unit),
+                unused=bool(layer.unused[unit]),
             )
-            for unit in range(len(importance))
+            for unit in range(len(layer.dead))
         ]
     return found
 
@@ -136,7 +160,7 @@ def traces(model: Model, x: np.ndarray | Inputs) -> Iterator[list[LayerValues]]:
 
 
 @cache
-def _compiled_trace() -> Callable[..., list[LayerTrace]]:
+def _compiled_trace() -> Callable[..., Trace]:
     return compiled_once(trace)
 
 
@@ -144,7 +168,7 @@ def survey(model: Model, x: Inputs) -> Iterator[Survey]:
     """Each hidden layer of one network, on rows drawn at random and then on its extreme rows."""
     if not model.spec.hidden:
         return
-    rows = _sampled(len(x))
+    rows = np.random.default_rng(0).permutation(len(x))[:SAMPLE]
     if len(x) > SAMPLE:  # a neuron that fires on one row in a million is not dead
         rows = np.concatenate([rows, np.setdiff1d(_extreme_rows(model, x), rows)])
     batches, inputs = list(traces(model, x[rows])), x[rows].astype(float)
@@ -153,16 +177,16 @@ def survey(model: Model, x: Inputs) -> Iterator[Survey]:
         sums, values = np.concatenate([batch[i] for batch in batches], axis=1, dtype=float)
         outgoing = np.abs(np.asarray(model.params["layers"][i + 1]["weights"])).max(1, initial=1)
         dead = np.ptp(values, axis=0) * outgoing <= CONSTANT
+        importances, unused = _effects(model, i, inputs, values)
+        importances, unused = np.where(dead, 0, importances), unused & ~dead
         alive = LayerValues(
-            values if layer.residual or layer.gated else sums, np.where(dead, 0, values)
+            values if layer.residual or layer.gated else sums, np.where(dead | unused, 0, values)
         )
         like_inputs = _likeness(alive, LayerValues(inputs, inputs))
         copies = {unit: names[row.argmax()] for unit, row in enumerate(like_inputs) if row.any()}
-        yield Survey(values, dead, _duplicates(_likeness(alive, alive)), copies)
-
-
-def _sampled(rows: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(rows)[:SAMPLE]
+        yield Survey(
+            values, importances, dead, unused, _duplicates(_likeness(alive, alive)), copies
+        )
 
 
 def _extreme_rows(model: Model, x: Inputs) -> np.ndarray:
@@ -222,18 +246,32 @@ def _saturated(layer: Layer, values: np.ndarray) -> np.ndarray:
     return near_an_end.mean(0) >= 0.95
 
 
-def _importances(model: Model, layer: int, x: np.ndarray, found: Survey) -> np.ndarray:
-    """Run the network on rows `x` with each neuron in turn held at its mean."""
-    spec, means = for_prediction(model.spec), found.values[:SAMPLE].mean(0).astype(x.dtype)
+def _effects(
+    model: Model, layer: int, x: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each neuron's importance, from holding it at its mean, and whether it is unused.
+
+    Args:
+        x, values: The inputs and the layer's values, on a survey's rows.
+    """
+    spec, dtype, means = for_prediction(model.spec), dtype_of(model.spec), values[:SAMPLE].mean(0)
     rest = sum(leaf.size for leaf in jax.tree.leaves(model.params["layers"][layer + 1 :]))
-    rows = int(np.clip(FLOPS / (2 * rest * len(means)), 64, BATCH))
-    changes = _compiled_changes(layer)(spec, model.params, x[:rows], means)
-    return np.where(found.dead, 0, np.asarray(changes, float))
+    rows = slice(int(np.clip(FLOPS / (2 * rest * len(means)), 64, BATCH)))
+    found = _compiled_changes(layer)(spec, model.params, x[rows].astype(dtype), means.astype(dtype))
+    importances, estimates = (np.asarray(array, float) for array in found)
+    # A neuron may be quiet on those rows and loud on one other, so its effect is scaled to that.
+    usual, most = np.sqrt(np.square(values[rows] - means).mean(0)), np.abs(values - means).max(0)
+    reach = np.where(
+        np.ptp(values[rows], axis=0) > 0, importances * most / (usual + 1e-300), np.inf
+    )
+    allowed = UNUSED * np.ptp(np.quantile(estimates, [0.25, 0.75], axis=0), axis=0).min()
+    order = np.argsort(reach)
+    return importances, (np.cumsum(reach[order]) <= allowed)[np.argsort(order)]
 
 
 @cache
-def _compiled_changes(layer: int) -> Callable[..., Array]:
-    def changes(spec: Spec, params: Params, x: Array, means: Array) -> Array:
+def _compiled_changes(layer: int) -> Callable[..., tuple[Array, Array]]:
+    def changes(spec: Spec, params: Params, x: Array, means: Array) -> tuple[Array, Array]:
         head = head_of(spec)
 
         def estimate(unit: Array) -> Array:
@@ -253,7 +291,7 @@ def _compiled_changes(layer: int) -> Callable[..., Array]:
         before = estimate(jnp.int32(-1))
         # Within a batch of units, the layers up to theirs are run once.
         units = jnp.arange(round_up(len(means), 8), dtype=jnp.int32)
-        return jax.lax.map(moved, units, batch_size=8)[: len(means)]
+        return jax.lax.map(moved, units, batch_size=8)[: len(means)], before
 
     return compiled_once(changes)
 
@@ -269,13 +307,16 @@ def findings(neurons: Sequence[Neuron]) -> list[str]:
     sentences = []
     for index in sorted({neuron.layer for neuron in neurons}):
         layer = [neuron for neuron in neurons if neuron.layer == index]
-        found = _redundancy(layer) or ["no neuron is dead, saturated, a duplicate or a copy"]
+        found = _redundancy(layer) or [
+            "no neuron is dead, unused, saturated, a duplicate or a copy"
+        ]
         sentences += [f"In hidden layer {index + 1}, {text}." for text in found + _leaders(layer)]
     return sentences
 
 
 def _redundancy(layer: Sequence[Neuron]) -> list[str]:
     dead = [f"{n.unit + 1}" for n in layer if n.dead]
+    unused = [f"{n.unit + 1}" for n in layer if n.unused]
     saturated = [f"{n.unit + 1}" for n in layer if n.saturated and not n.dead]
     duplicates = [
         f"{n.unit + 1} (like {n.duplicate_of + 1})" for n in layer if n.duplicate_of is not None
@@ -283,6 +324,7 @@ def _redundancy(layer: Sequence[Neuron]) -> list[str]:
     copies = [f"{n.unit + 1} ({n.copy_of})" for n in layer if n.copy_of is not None]
     kinds = [
         (dead, "is", "are", "dead, with the same value on every row"),
+        (unused, "is", "are", "unused, with next to no effect on the output"),
         (saturated, "is", "are", "saturated, nearly always at an end of the activation's range"),
         (duplicates, "duplicates", "duplicate", "another"),
         (copies, "copies", "copy", "an input"),
@@ -308,6 +350,6 @@ def _clause(size: int, units: list[str], singular: str, plural: str, rest: str) 
     some = f"{len(units)} of {size} {'neuron' if size == 1 else 'neurons'}"
     if len(units) == 1:
         return f"{some} {singular} {rest}: neuron {units[0]}"
-    if len(units) > MOST_LISTED + 1:
-        units = [*units[:MOST_LISTED], f"{len(units) - MOST_LISTED} more"]
+    if len(units) > MOST_LISTED:
+        units = [*units[:OF_MANY], f"{len(units) - OF_MANY} more"]
     return f"{some} {plural} {rest}: neurons {', '.join(units[:-1])} and {units[-1]}"

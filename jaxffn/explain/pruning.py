@@ -32,7 +32,7 @@ class _Fold(NamedTuple):
     """A unit's value is `scale` times that of the unit `into`, plus `shift`."""
 
     error: float
-    """What that leaves unexplained, as a share of the unit's deviation."""
+    """What that leaves unexplained, to rank it by."""
     unit: int
     into: int
     scale: float
@@ -40,7 +40,7 @@ class _Fold(NamedTuple):
 
 
 def prune(model: Model, x: Rows | None = None, y: Rows | None = None) -> Pruned:
-    """Remove the neurons that are dead or duplicates on these rows, and fold in their weights.
+    """Remove the neurons that are dead, unused or duplicates on these rows, and fold them in.
 
     An ensemble's members keep one shape, so each loses as many as the one with the fewest.
 
@@ -96,10 +96,12 @@ def _folds(spec: Spec, index: int, found: Survey) -> list[_Fold]:
     if _obstacle(spec, index):
         return []
     folds = []
-    for unit in np.flatnonzero(found.dead).tolist():
+    for unit in np.flatnonzero(found.dead | found.unused).tolist():
         value = found.values[:, unit].mean()
         if following.bias or abs(value) <= CONSTANT:
-            folds.append(_Fold(error=0.0, unit=unit, into=unit, scale=0.0, shift=value))
+            folds.append(
+                _Fold(error=found.importances[unit], unit=unit, into=unit, scale=0.0, shift=value)
+            )
     # With no bias to take it, a constant part must stay where it is.
     constant = np.full(len(found.values), bool(following.bias))
     for unit, into in found.duplicates.items():

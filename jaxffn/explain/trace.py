@@ -1,11 +1,11 @@
 """One row's way through a network, as a teacher would write it on a board."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 
+from jaxffn.explain.board import MOST_ROWS, Board, columns
 from jaxffn.explain.neurons import LayerValues, traces
 from jaxffn.network.forward import LAYER_NORM_EPSILON, embed
 from jaxffn.network.heads import Normal
@@ -15,38 +15,19 @@ from jaxffn.text import counted
 from jaxffn.workflows.model import Model, member
 from jaxffn.workflows.predicting import decided, encode, predictor
 
-MOST_NEURONS, MOST_TERMS, MOST_INPUTS = 10, 4, 24
+MOST_INPUTS = 24
+_FINE = Board(6)
 
 
-@dataclass(frozen=True)
-class _Format:
-    """Writes numbers to some significant digits."""
-
-    digits: int
-
-    def __call__(self, value: float) -> str:
-        digits = self.digits if abs(value) < 1000 else 7
-        return f"{float(value) + 0.0:.{digits}g}"  # not -0
-
-    def factor(self, value: float) -> str:
-        return f"({self(value)})" if value < 0 else self(value)
-
-    def signed(self, value: float) -> str:
-        return f"- {self(-value)}" if value < 0 else f"+ {self(value)}"
-
-
-_FINE, _COARSE = _Format(6), _Format(4)
-
-
-def worked_lines(model: Model, table: Table) -> Iterator[str]:
+def worked_lines(model: Model, table: Table, in_full: bool = False) -> Iterator[str]:
     """The inputs, each layer's arithmetic, and the prediction.
 
     Args:
         table: One row, under the model's column names.
+        in_full: Leave nothing out, however large the network.
     """
     x, network = encode(model, table), member(model, 0)
-    # Weights written by hand get checked by hand. Trained ones only need to fit on a line.
-    show = _FINE if any(layer.is_written for layer in model.spec.layers) else _COARSE
+    show = Board.of(model.spec, in_full)
     yield from _inputs(model, show, table, x[0])
     yield ""
     if model.members:
@@ -57,25 +38,31 @@ def worked_lines(model: Model, table: Table) -> Iterator[str]:
             embed(model.spec.embedding, network.params["embedding"], jnp.asarray(x))
         )[0]
         names = [f"value {i + 1}" for i in range(len(incoming))]
-        learned = "curves of each number" + " and values of each code" * bool(model.spec.code_sizes)
+        learned = "curves of each number"
+        if model.spec.code_sizes:
+            learned += " and values of each code"
         yield f"Embedding: the inputs, then learned {learned}, all with learned scales"
-        yield from (*_values(show, names, incoming, MOST_NEURONS), "")
+        yield from (*_values(show, names, incoming, MOST_ROWS), "")
     received = [incoming]
     for index, layer in enumerate(next(traces(network, x))):
         yield from (*_layer(network, show, index, received, layer), "")
         received.append(layer.activations[0])
     if model.members:
-        yield from (*_blend(model, x), "")
+        yield from (*_blend(model, show, x), "")
     yield from _prediction(model, x)
 
 
-def _inputs(model: Model, show: _Format, table: Table, x: np.ndarray) -> Iterator[str]:
+def _inputs(model: Model, show: Board, table: Table, x: np.ndarray) -> Iterator[str]:
     encoding = model.encoding
     if encoding.identity:
         yield "Inputs"
     else:
         cells = [(name, "=", _cell(table.column(name))) for name in encoding.columns]
-        yield from ("Columns", *_aligned(cells[:MOST_INPUTS], len(cells)), "")
+        yield from (
+            "Columns",
+            *columns(cells if show.in_full else cells[:MOST_INPUTS], len(cells)),
+            "",
+        )
         yield "Inputs, as encoded for the network"
     yield from _values(show, encoding.names, x, MOST_INPUTS)
 
@@ -87,12 +74,14 @@ def _cell(column: Column) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-def _values(show: _Format, names: Sequence[str], values: np.ndarray, most: int) -> Iterator[str]:
-    return _aligned([(names[i], "=", show(values[i])) for i in _largest(values, most)], len(values))
+def _values(show: Board, names: Sequence[str], values: np.ndarray, most: int) -> Iterator[str]:
+    return columns(
+        [(names[i], "=", show(values[i])) for i in show.largest(values, most)], len(values)
+    )
 
 
 def _layer(
-    network: Model, show: _Format, index: int, received: list[np.ndarray], found: LayerValues
+    network: Model, show: Board, index: int, received: list[np.ndarray], found: LayerValues
 ) -> Iterator[str]:
     layer, sums, values = network.spec.layers[index], found.sums[0], found.activations[0]
     params = {name: np.asarray(a, float) for name, a in network.params["layers"][index].items()}
@@ -102,7 +91,7 @@ def _layer(
         names = [f"neuron {i + 1}" for i in range(units)]
     else:
         title, activation, show_value = "Output layer", network.spec.output_activation, _FINE
-        names = _output_names(network)
+        names = unit_names(network)
     is_gated = isinstance(layer, Layer) and layer.gated
     kind = f"gated {_described(activation)}" if is_gated else _described(activation)
     yield f"{title}: {counted(units, 'neuron')}, {kind}"
@@ -111,12 +100,12 @@ def _layer(
     rows: list[tuple[str, ...]]
     if layer.layer_norm == "before":
         steps, incoming = _normalized(show, params, incoming)
-        rows = [(f"input {i + 1}:", *steps[i]) for i in _largest(incoming, MOST_NEURONS)]
+        rows = [(f"input {i + 1}:", *steps[i]) for i in show.largest(incoming)]
         yield "  Layer norm: (input - the inputs' mean) / their deviation × scale + offset"
-        yield from (*_aligned(rows, len(incoming)), "  Sums:")
+        yield from (*columns(rows, len(incoming)), "  Sums:")
 
     def summed(i: int, totals: np.ndarray = sums, prefix: str = "") -> tuple[str, ...]:
-        terms = _terms(show, incoming, params[f"{prefix}weights"][:, i])
+        terms = show.terms(incoming, params[f"{prefix}weights"][:, i])
         if layer.bias:
             terms += f" {show.signed(params[f'{prefix}bias'][i])}"
         return f"{names[i]}:", terms, f"= {show(totals[i])}"
@@ -129,24 +118,24 @@ def _layer(
             call += f" {show.signed(received[-layer.residual][i])} [residual]"
         return call, f"= {show_value(values[i])}"
 
-    shown = _largest(values, MOST_NEURONS)
+    shown = show.largest(values)
     if is_gated:
         gates = incoming @ params["gate_weights"] + params.get("gate_bias", 0)
-        yield from _aligned([summed(i) for i in shown], units)
+        yield from columns([summed(i) for i in shown], units)
         yield "  Gates: the activation of a second sum multiplies the first"
         rows = [summed(i, gates, "gate_") + activated(i, gates[i]) for i in shown]
     elif layer.layer_norm is True:
         steps, z = _normalized(show, params, sums)
-        yield from _aligned([summed(i) for i in shown], units)
+        yield from columns([summed(i) for i in shown], units)
         yield "  Layer norm: (sum - the sums' mean) / their deviation × scale + offset"
         rows = [(f"{names[i]}:", *steps[i], *activated(i, z[i])) for i in shown]
     else:
         rows = [summed(i) + activated(i, sums[i]) for i in shown]
-    yield from _aligned(rows, units)
+    yield from columns(rows, units)
 
 
 def _normalized(
-    show: _Format, params: dict[str, np.ndarray], values: np.ndarray
+    show: Board, params: dict[str, np.ndarray], values: np.ndarray
 ) -> tuple[list[tuple[str, str]], np.ndarray]:
     """The arithmetic of a layer norm for each value, and the results."""
     mean, deviation = values.mean(), np.sqrt(values.var() + LAYER_NORM_EPSILON)
@@ -161,16 +150,8 @@ def _normalized(
     return steps, results
 
 
-def _terms(show: _Format, incoming: np.ndarray, weights: np.ndarray) -> str:
-    """Value × weight for each input; of many, the two largest and the total of the others."""
-    products = incoming * weights
-    shown = _largest(products, MOST_TERMS if len(weights) <= MOST_TERMS else 2)
-    text = " + ".join(f"{show.factor(incoming[i])}×{show.factor(weights[i])}" for i in shown)
-    others = np.delete(products, shown)
-    return f"{text} {show.signed(others.sum())} [{len(others)} more]" if len(others) else text
-
-
-def _output_names(model: Model) -> list[str]:
+def unit_names(model: Model) -> list[str]:
+    """Of the output layer's neurons."""
     targets, units = model.encoding.targets, model.spec.sizes[-1]
     if targets.classes is not None and len(targets.classes) == units:
         return [f"class {label}" for label in targets.classes]
@@ -181,17 +162,17 @@ def _output_names(model: Model) -> list[str]:
     return ["output"] if units == 1 else [f"output {i + 1}" for i in range(units)]
 
 
-def _blend(model: Model, x: np.ndarray) -> Iterator[str]:
+def _blend(model: Model, show: Board, x: np.ndarray) -> Iterator[str]:
     shares = np.array(model.member_weights)
     outputs = (next(traces(member(model, i), x))[-1] for i in range(len(shares)))
     each = np.concatenate([output.activations for output in outputs])  # (members, units)
     unit = int((shares @ each).argmax()) if model.classes else 0
     lines = [
         (f"network {i + 1}:", f"{_FINE(shares[i])} × {_FINE.factor(each[i, unit])}")
-        for i in _largest(shares, MOST_NEURONS)
+        for i in show.largest(shares)
     ]
-    yield f"Ensemble: each network's share × its value for {_output_names(model)[unit]}"
-    yield from _aligned(lines, len(shares))
+    yield f"Ensemble: each network's share × its value for {unit_names(model)[unit]}"
+    yield from columns(lines, len(shares))
     yield f"  total = {_FINE(shares @ each[:, unit])}"
 
 
@@ -200,7 +181,7 @@ def _prediction(model: Model, x: np.ndarray) -> Iterator[str]:
     answer, terms = decided(model, x, None).ravel(), model.terms
     if targets.classes is None:
         outputs = model.head.answer(run(x, "estimate"))[0]
-        for i, name in enumerate(_output_names(model)[: len(answer)]):
+        for i, name in enumerate(unit_names(model)[: len(answer)]):
             center, scale = terms.center[i], terms.scale[i]
             steps = f"{_FINE.factor(outputs[i])} × {_FINE(scale)} {_FINE.signed(center)}"
             if terms.smearing is not None:
@@ -223,17 +204,3 @@ def _prediction(model: Model, x: np.ndarray) -> Iterator[str]:
 def _described(activation: Activation) -> str:
     settings = [f"{key} {value}" for key, value in activation if key not in ("name", "function")]
     return f"{activation.name} ({', '.join(settings)})" if settings else activation.name
-
-
-def _largest(values: np.ndarray, count: int) -> list[int]:
-    """The places of the values that are furthest from zero, in their own order."""
-    return sorted(np.argsort(-np.abs(values), kind="stable")[:count].tolist())
-
-
-def _aligned(rows: Sequence[Sequence[str]], total: int) -> Iterator[str]:
-    """Some of `total` rows of cells, in columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + " ".join(map(str.ljust, row, widths)).rstrip()
-    if total > len(rows):
-        yield f"  ... and {total - len(rows):,} more"

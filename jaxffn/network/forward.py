@@ -1,7 +1,8 @@
 """The one forward pass."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -16,6 +17,7 @@ from jaxffn.network.params import Params, check_key, check_layers, inputs_of
 from jaxffn.spec.hyperparameters import is_on
 from jaxffn.spec.layers import Activation, CustomActivation, Embedding, Layer
 from jaxffn.spec.schema import Spec
+from jaxffn.text import Listing
 
 Product: TypeAlias = Callable[[Array, Array], Array]
 Tap: TypeAlias = Callable[[int, str, Array], Array]
@@ -57,6 +59,27 @@ class LayerTrace(NamedTuple):
     activations: Array
 
 
+@jax.tree_util.register_pytree_node_class
+class Trace(Listing[LayerTrace]):
+    """Each layer's values, in order."""
+
+    def rows(self) -> list[tuple[str, ...]]:
+        names = [*(f"hidden {i + 1}" for i in range(len(self) - 1)), "output"]
+        show = partial(np.array2string, precision=4, threshold=40, suppress_small=True)
+        cells = [[show(np.asarray(values)) for values in layer] for layer in self]
+        return [
+            ("layer", *LayerTrace._fields),
+            *((n, *c) for n, c in zip(names, cells, strict=True)),
+        ]
+
+    def tree_flatten(self) -> tuple[list[LayerTrace], None]:
+        return list(self), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, layers: Iterable[LayerTrace]) -> "Trace":
+        return cls(layers)
+
+
 def matmul(x: Array, weights: Array) -> Array:
     """A product in the precision of its operands, on every platform.
 
@@ -82,9 +105,9 @@ def logits(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) -
     return forward(spec, params, x, key)[-1].sums
 
 
-def trace(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) -> list[LayerTrace]:
+def trace(spec: Spec, params: Params, x: ArrayLike, key: Array | None = None) -> Trace:
     """Each layer's sums and activations (..., units), in order. Arguments are as for `apply`."""
-    return forward(spec, params, x, key)
+    return Trace(forward(spec, params, x, key))
 
 
 def forward(

@@ -296,9 +296,9 @@ class Multilabel(Head):
         return z
 
     def _row_losses(self, estimate: Values, targets: Values) -> Values:
-        return super()._row_losses(estimate, self._smoothed(targets, 2))
+        return super()._row_losses(estimate, self.smoothed(targets, 2))
 
-    def _smoothed(self, targets: Values, classes: int) -> Values:
+    def smoothed(self, targets: Values, classes: int) -> Values:
         loss = self.spec.loss_function
         if isinstance(loss, CrossEntropy) and is_on(loss.label_smoothing):
             return targets + loss.label_smoothing * (1 / classes - targets)
@@ -371,7 +371,7 @@ class Softmax(Multilabel):
         return self.log_probabilities(z) if self._has_many_classes else z - z[:, ::-1]
 
     def _row_losses(self, estimate: Values, targets: Values) -> Values:
-        targets = self._smoothed(targets, estimate.shape[-1])
+        targets = self.smoothed(targets, estimate.shape[-1])
         return -(targets * self.log_probabilities(estimate)).sum(-1)
 
     def _targets(self, y: Values, shape: tuple[int, ...]) -> Values:

@@ -3,9 +3,11 @@
 from jaxffn.plots.charts import calibration, confusion, history, importance, predicted
 from jaxffn.plots.diagram import network
 from jaxffn.plots.maps import neuron_maps
+from jaxffn.plots.slopes import activations
 from jaxffn.plots.surfaces import regions
 
 __all__ = [
+    "activations",
     "calibration",
     "confusion",
     "history",

@@ -1,6 +1,7 @@
 """How training went, and how good the answers are."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -21,7 +22,7 @@ MOST_CLASSES, MOST_COLUMNS, MOST_DOTS = 30, 15, 3000
 BINS = 10
 
 
-def history(model: Model) -> Figure:
+def history(model: Model, *, ax: Axes | None = None) -> Figure:
     """The training and validation loss over the epochs; for an ensemble, each member's."""
     check_model(model)
     log = {name: np.array(values) for name, values in model.history.items()}
@@ -34,7 +35,7 @@ def history(model: Model) -> Figure:
     if "validation_loss" in log:
         losses["validation"] = log["validation_loss"]
 
-    figure, axes = chart("Learning curves", _history_note(model, len(runs)))
+    figure, axes = chart("Learning curves", _history_note(model, len(runs)), ax)
     width, monitor = max(0.7, 1.6 / len(runs) ** 0.3), model.spec.train.monitor
     for run in runs:
         times = log[clock][run]
@@ -62,7 +63,7 @@ def _history_note(model: Model, members: int) -> str:
         dot = f"A dot marks the best validation {model.spec.train.monitor}"
         was_kept = all(spec.train.keep == "best" for spec in variants(model.spec))
         notes.append(f"{dot}, which was kept." if was_kept else f"{dot}.")
-    if model.spec.task == "regression" and (model.encoding.targets.scale != 1).any():
+    if model.spec.task == "regression" and model.encoding.targets.is_scaled:
         notes.append("The loss is of the scaled target.")
     return sentences(*notes)
 
@@ -73,17 +74,19 @@ def _require(model: Model, picture: str, *tasks: Task) -> None:
         raise SpecError(f"{picture} is for {' or '.join(tasks)}; this task is {model.spec.task}.")
 
 
-def confusion(model: Model, x: Rows | None = None, y: Rows | None = None) -> Figure:
+def confusion(
+    model: Model, x: Rows | None = None, y: Rows | None = None, *, ax: Axes | None = None
+) -> Figure:
     """How many rows of each class were taken for each class.
 
     Args:
         x, y: As for `ffn.evaluate`. If None, the rows of the spec's data that were held out.
     """
     _require(model, "A confusion matrix", "classification")
-    return draw_confusion(scored_sample(model, x, y))
+    return draw_confusion(scored_sample(model, x, y), ax)
 
 
-def draw_confusion(sample: Sample) -> Figure:
+def draw_confusion(sample: Sample, ax: Axes | None = None) -> Figure:
     output, outcome = Output(sample.model), sample.outcome
     names, note = [short(label, 18) for label in output.classes], f"On {sample}."
     actual, chosen = output.actual(outcome.y), output.head.decide(outcome.estimate, output.terms)
@@ -100,7 +103,7 @@ def draw_confusion(sample: Sample) -> Figure:
 
     side = max(5, 0.24 * size)
     note += " Darker is a larger share of the actual class."
-    figure, axes = chart("Confusion matrix", note, (side, side - 0.8 if size < 12 else side))
+    figure, axes = chart("Confusion matrix", note, ax, (side, side - 0.8 if size < 12 else side))
     blues = LinearSegmentedColormap.from_list("blues", ["#f7f9fb", BLUE])
     axes.imshow(shares, blues, vmin=0, vmax=1, aspect="auto")
     font_size = min(11, side * 85 / size / len(f"{counts.max():,}"), side * 40 / size)
@@ -119,13 +122,15 @@ def draw_confusion(sample: Sample) -> Figure:
     return figure
 
 
-def calibration(model: Model, x: Rows | None = None, y: Rows | None = None) -> Figure:
+def calibration(
+    model: Model, x: Rows | None = None, y: Rows | None = None, *, ax: Axes | None = None
+) -> Figure:
     """How often what was given each probability came true. Arguments are as for `confusion`."""
     _require(model, "Calibration", "classification", "multilabel")
-    return draw_calibration(scored_sample(model, x, y))
+    return draw_calibration(scored_sample(model, x, y), ax)
 
 
-def draw_calibration(sample: Sample) -> Figure:
+def draw_calibration(sample: Sample, ax: Axes | None = None) -> Figure:
     output, outcome = Output(sample.model), sample.outcome
     probabilities, weight = output.head.answer(outcome.estimate.astype(float)), outcome.weight
     if output.targets.task == "multilabel":
@@ -145,7 +150,7 @@ def draw_calibration(sample: Sample) -> Figure:
     share = np.bincount(bins, weight * came_true, BINS)[used] / totals[used]
 
     note = f"On {sample}. Dots on the diagonal are honest; larger ones stand for more rows."
-    figure, axes = chart("Calibration", note)
+    figure, axes = chart("Calibration", note, ax)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--")
     axes.plot(mean, share, color=BLUE, linewidth=0.8, alpha=0.4)
     axes.scatter(mean, share, 10 + 220 * totals[used] / totals.max(), BLUE, edgecolors="white")
@@ -156,7 +161,12 @@ def draw_calibration(sample: Sample) -> Figure:
 
 
 def predicted(
-    model: Model, x: Rows | None = None, y: Rows | None = None, *, output: int = 0
+    model: Model,
+    x: Rows | None = None,
+    y: Rows | None = None,
+    *,
+    output: int = 0,
+    ax: Axes | None = None,
 ) -> Figure:
     """Predicted against actual amounts.
 
@@ -165,16 +175,16 @@ def predicted(
         output: Which of several targets.
     """
     _require(model, "Predicted against actual", "regression")
-    return draw_predicted(scored_sample(model, x, y), output)
+    return draw_predicted(scored_sample(model, x, y), output, ax)
 
 
-def draw_predicted(sample: Sample, index: int = 0) -> Figure:
+def draw_predicted(sample: Sample, index: int = 0, ax: Axes | None = None) -> Figure:
     output, outcome = Output(sample.model, index), sample.outcome
     rows = np.random.default_rng(0).permutation(len(outcome.y))[:MOST_DOTS]
     actual, answers = output.actual(outcome.y[rows]), output.predicted(outcome.estimate[rows])
     shown = f"{len(rows):,} of the {sample}" if len(rows) < len(outcome.y) else sample
     note = f"On {shown}. Exact predictions lie on the diagonal."
-    figure, axes = chart("Predicted against actual", note)
+    figure, axes = chart("Predicted against actual", note, ax)
     ends = min(actual.min(), answers.min()), max(actual.max(), answers.max())
     axes.plot(ends, ends, color=GREY, linewidth=0.8, linestyle="--")
     axes.scatter(actual, answers, 14, BLUE, alpha=0.7 if len(rows) < 500 else 0.3, linewidths=0)
@@ -183,19 +193,23 @@ def draw_predicted(sample: Sample, index: int = 0) -> Figure:
     return figure
 
 
-def importance(model: Model, x: Rows | None = None, y: Rows | None = None) -> Figure:
+def importance(
+    model: Model, x: Rows | None = None, y: Rows | None = None, *, ax: Axes | None = None
+) -> Figure:
     """How much worse the loss gets when each column is shuffled. Arguments are `confusion`'s."""
     sample = scored_sample(model, x, y)
-    return draw_importance(sample_of(model, x, y) if sample.out_of_fold else sample)
+    return draw_importance(sample_of(model, x, y) if sample.out_of_fold else sample, ax)
 
 
-def draw_importance(sample: Sample) -> Figure:
+def draw_importance(sample: Sample, ax: Axes | None = None) -> Figure:
     sample = sample.at_most(affordable_rows(sample.model))
     found = permutation_importance(sample.model, sample.table)
     shown, note = list(found)[:MOST_COLUMNS], f"On {sample}."
     if len(shown) < len(found):
         note += f" These are the first {len(shown)} of {len(found):,} columns."
-    figure, axes = chart("What each column is worth", note, (5, 1.5 + 0.22 * max(len(shown), 4)))
+    figure, axes = chart(
+        "What each column is worth", note, ax, (5, 1.5 + 0.22 * max(len(shown), 4))
+    )
     axes.barh(range(len(shown)), [found[name] for name in shown], 0.7, color=BLUE)
     axes.set_yticks(range(len(shown)), [short(name) for name in shown], **plain(9))
     axes.set_ylim(len(shown) - 0.4, -0.6)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
@@ -105,16 +106,18 @@ def which_member(model: Model) -> str:
 class Sheet:
     """A figure of tiers, whose coordinates are inches from its lower left corner."""
 
-    def __init__(self, tiers: Sequence[Tier], width: float, body: float, note: str) -> None:
+    def __init__(
+        self, tiers: Sequence[Tier], width: float, body: float, note: str, ax: Axes | None
+    ) -> None:
         """`body` is the height between `floor`, which is above the note, and the headings."""
         note = style.wrapped(note, width)
         self.floor = 0.25 + 0.15 * (note.count("\n") + 1)
         headings = 0.5 + 0.14 * max(tier.detail.count("\n") for tier in tiers)
         self.height = self.floor + body + headings
-        self.figure = Figure((width, self.height), facecolor="white")
-        self.axes = self.figure.add_axes(
-            (0, 0, 1, 1), xlim=(0, width), ylim=(0, self.height), autoscale_on=False
-        )
+        if ax is None:
+            ax = style.Picture((width, self.height), facecolor="white").add_axes((0, 0, 1, 1))
+        self.figure, self.axes = style.figure_of(ax), ax
+        ax.set(xlim=(0, width), ylim=(0, self.height), autoscale_on=False, aspect="equal")
         self.axes.set_axis_off()
         self.axes.text(0.12, 0.1, note, va="bottom", gid=style.NOTE, **plain(8.5, GREY))
 
@@ -151,7 +154,7 @@ class Sheet:
         self.axes.text(across, up, name, rotation=90, ha="center", va="center", **plain(9))
 
 
-def network(model: Model, x: Rows | None = None) -> Figure:
+def network(model: Model, x: Rows | None = None, *, ax: Axes | None = None) -> Figure:
     """The diagram: edges are blue if positive and orange if negative, and thicker if larger.
 
     Args:
@@ -170,7 +173,7 @@ def network(model: Model, x: Rows | None = None) -> Figure:
     pitch, radius = 0.8, 0.21
     if max(slots) > 4:
         pitch, radius = 0.42, 0.18 if values else 0.16
-    sheet = Sheet(tiers, width, (max(slots) + 1) * pitch, _note(model, tiers, bool(values)))
+    sheet = Sheet(tiers, width, (max(slots) + 1) * pitch, _note(model, tiers, bool(values)), ax)
 
     middle, nodes = sheet.floor + (max(slots) / 2 + 1) * pitch, []
     for i, across in enumerate(np.linspace(left, width - right, len(tiers))):

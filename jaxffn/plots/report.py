@@ -2,10 +2,10 @@
 
 import base64
 import io
+import json
 import os
 from collections.abc import Iterator
 from html import escape
-from importlib import resources
 from string import Template
 from typing import Any
 
@@ -17,51 +17,72 @@ from matplotlib.text import Text
 
 from jaxffn import files
 from jaxffn.errors import each_notice_once, without_notices
-from jaxffn.explain.neurons import findings, neurons
+from jaxffn.explain.neurons import Neurons, findings, neurons
 from jaxffn.network.params import count, unstack
 from jaxffn.plots import charts
 from jaxffn.plots.diagram import network
-from jaxffn.plots.maps import NeuronMaps
 from jaxffn.plots.samples import Output, Sample, held_out, sample_if_any
+from jaxffn.plots.scene import MOST_SURVEYED, PageScene, Scene, asset, remarks_of
 from jaxffn.plots.style import NOTE
-from jaxffn.plots.surfaces import draw_regions, is_flat, plane_of
+from jaxffn.plots.surfaces import Plane, draw_regions, is_flat, plane_of
+from jaxffn.spec.data import BUILT_IN
 from jaxffn.spec.document import plain
 from jaxffn.spec.loader import file_fields, raw_text
 from jaxffn.tables.sources import Rows
 from jaxffn.text import html_table, sentences
 from jaxffn.workflows import summaries
-from jaxffn.workflows.model import Model, Snapshots
+from jaxffn.workflows.model import Model
 from jaxffn.workflows.scoring import has_loss
 
-MOST_OUTPUTS, MOST_FRAMES = 4, 20
-MOST_SURVEYED = 20_000  # rows
+MOST_OUTPUTS, MOST_FRAMES, MOST_MAPS = 4, 20, 16
 CSS_DPI, SHARP_DPI = 96, 192
-FRAME_PIXELS = 700_000
 
 
-def report(model: Model, x: Rows | None = None, y: Rows | None = None, *, rows: bool = True) -> str:
-    """An HTML page of the scores, the pictures that fit the model, its redundancy and its spec.
+class Page(str):
+    """HTML, which a notebook shows in a frame of its own."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        look = "width: 100%; height: 45rem; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{look}" srcdoc="{escape(self)}"></iframe>'
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"<report, {len(self):,} characters of HTML>")
+
+
+def report(
+    model: Model, x: Rows | None = None, y: Rows | None = None, *, rows: bool = True
+) -> Page:
+    """An HTML page of the pictures that fit the model, its scores, its redundancy and its spec.
 
     Args:
         x, y: As for `evaluate`. If None, the spec's own data, if that can be read.
         rows: If False, the page shows only summaries of the rows.
     """
+    if isinstance(x, tuple) and y is None and len(x) == 2:
+        x, y = x
     with each_notice_once():
         sample = sample_if_any(model, x, y)
         held = held_out(sample) if sample else None
+        surveyed = sample.at_most(MOST_SURVEYED) if sample and model.spec.hidden else None
+        with without_notices():
+            found = neurons(model, surveyed.table) if surveyed else Neurons()
+        maps = _maps(model, sample, rows, remarks_of(found))
         sections = {
+            "What it learned" if model.history else "What it does": [*maps],
             "Scores": [*_scores(model, sample, held), *_charts(model, sample, held, rows)],
-            "What it learned" if model.history else "What it does": [*_maps(model, sample, rows)],
             "The network": [*_network(model)],
-            "Redundancy": [*_redundancy(model, sample)],
+            "Redundancy": [*_redundancy(model, surveyed, found)],
             "The spec": [_spec(model)],
         }
-    body = [*_header(model), _notice(model, sample, rows)]
+    body = [*_header(model), *_notice(model, sample, rows)]
     for title, parts in sections.items():
         if parts:
             body += [f"<h2>{title}</h2>", *parts]
-    template = resources.files("jaxffn.plots").joinpath("page.html").read_text(encoding="utf-8")
-    return Template(template).substitute(title=escape(model.spec.name), body="\n".join(body))
+    shared = {"scene_style": asset("scene.css"), "scene_script": asset("scene.js")}
+    page = Template(asset("page.html"))
+    return Page(page.substitute(shared, title=escape(model.spec.name), body="\n".join(body)))
 
 
 def _header(model: Model) -> Iterator[str]:
@@ -75,19 +96,22 @@ def _header(model: Model) -> Iterator[str]:
     yield _paragraph(f"{what} with {count(spec):,} parameters, for {task}.")
 
 
-def _notice(model: Model, sample: Sample | None, rows: bool) -> str:
-    """Whether the page can be shared without sharing the data."""
+def _notice(model: Model, sample: Sample | None, rows: bool) -> Iterator[str]:
+    """Whether the page can be shared without sharing the data. Built-in data is anyone's."""
     if sample and rows:
-        return (
-            '<p class="notice rows">This page holds rows of the data, as dots in its pictures. '
-            "To share it without them, use <code>--no-rows</code> or <code>rows=False</code>.</p>"
-        )
+        if sample.table.name not in BUILT_IN:
+            yield (
+                '<p class="notice rows">This page holds rows of the data, as dots in its pictures. '
+                "To share it without them, use <code>--no-rows</code> or <code>rows=False</code>."
+                "</p>"
+            )
+        return
     notes = ["This page holds no rows of the data."]
     if model.history:
         notes.append("It does name columns and categories, and shows summaries such as scores.")
     if not sample:
         notes.append("For more pictures, pass some with <code>--data FILE</code> or in Python.")
-    return f'<p class="notice">{sentences(*notes)}</p>'
+    yield f'<p class="notice">{sentences(*notes)}</p>'
 
 
 def _scores(model: Model, sample: Sample | None, held: Sample | None) -> Iterator[str]:
@@ -137,7 +161,9 @@ def _outputs(model: Model) -> range:
     return range(min(Output(model).count, MOST_OUTPUTS))
 
 
-def _maps(model: Model, sample: Sample | None, rows: bool) -> Iterator[str]:
+def _maps(
+    model: Model, sample: Sample | None, rows: bool, remarks: dict[tuple[int, int], str]
+) -> Iterator[str]:
     if not is_flat(model) and (sample is None or len(sample.table) < 2):
         return  # principal components need rows
     if model.encoding.width == len(model.encoding.code_sizes):
@@ -149,11 +175,7 @@ def _maps(model: Model, sample: Sample | None, rows: bool) -> Iterator[str]:
         about = f"The model's answers over {axes}"
         yield _div("pictures", *(_picture(draw_regions(model, plane, i), about) for i in outputs))
     if has_maps:
-        maps, about = NeuronMaps(model, plane), f"Each neuron's value, and the output, over {axes}"
-        if model.snapshots:
-            yield _replay(maps, model.snapshots, about)
-        else:
-            yield _picture(maps.figure, about)
+        yield _scene(model, plane, remarks)
 
 
 def _network(model: Model) -> Iterator[str]:
@@ -163,12 +185,10 @@ def _network(model: Model) -> Iterator[str]:
     yield _div("wide", html_table(layers if has_options else [row[:-1] for row in layers]))
 
 
-def _redundancy(model: Model, sample: Sample | None) -> Iterator[str]:
-    if not (sample and model.spec.hidden):
+def _redundancy(model: Model, sample: Sample | None, found: Neurons) -> Iterator[str]:
+    if not sample:
         return
-    sample = sample.at_most(MOST_SURVEYED)
-    with without_notices():
-        items = [f"<li>{escape(text)}</li>" for text in findings(neurons(model, sample.table))]
+    items = [f"<li>{escape(text)}</li>" for text in findings(found)]
     which = f", for the first of {model.members} members" if model.members else ""
     yield _paragraph(f"Found on {sample}{which}.")
     yield f"<ul>{''.join(items)}</ul>"
@@ -195,21 +215,30 @@ def _picture(figure: Figure, description: str) -> str:
     return _captioned(figure, _img(figure, description, SHARP_DPI))
 
 
-def _replay(maps: NeuronMaps, snapshots: Snapshots, description: str) -> str:
-    """A slider over the snapshots. It ends on the model's own weights, which may be earlier."""
-    figure, steps = maps.figure, snapshots.steps
-    last = _img(figure, description, SHARP_DPI, 'data-moment="the weights that were kept"')
-    chosen = np.unique(np.linspace(0, len(steps) - 1, MOST_FRAMES).round().astype(int))
-    dpi, frames = int((FRAME_PIXELS / figure.get_size_inches().prod()) ** 0.5), []
-    for i in chosen.tolist():
-        maps.paint(unstack(snapshots.params, i))
-        moment = f"step {steps[i]:,} of {steps[-1]:,}" if steps[i] else "before training"
-        frames.append(_img(figure, description, dpi, f'data-moment="{moment}" hidden'))
+def _scene(model: Model, plane: Plane, remarks: dict[tuple[int, int], str]) -> str:
+    """With snapshots it has a slider, which ends on the model's own weights: maybe earlier ones."""
+    scene = Scene(model, plane, 0, MOST_MAPS)
+    page, frames, slider = PageScene(scene, 3 if model.snapshots else 2), [], ""
+    if model.snapshots:
+        steps = model.snapshots.steps
+        for i in np.unique(
+            np.linspace(0, len(steps) - 1, MOST_FRAMES).round().astype(int)
+        ).tolist():
+            moment = f"step {steps[i]:,} of {steps[-1]:,}" if steps[i] else "before training"
+            frames.append(page.frame(unstack(model.snapshots.params, i), {}) | {"moment": moment})
+        slider = (
+            '<div class="slider"><button type="button">Play</button>'
+            f'<input type="range" aria-label="Moment of training" min="0" max="{len(frames)}" '
+            f'value="{len(frames)}"><output></output></div>'
+        )
+    frames.append(
+        page.frame(scene.model.params, remarks) | {"moment": "the weights that were kept"}
+    )
+    data = json.dumps({"layout": page.layout(), "frames": frames}, separators=(",", ":"))
+    data = data.replace("<", "\\u003c")  # or a name could end the script
     return (
-        '<div class="slider"><button type="button">Play</button>'
-        f'<input type="range" aria-label="Moment of training" min="0" max="{len(frames)}" '
-        f'value="{len(frames)}"><output></output></div>'
-        f'<div id="frames">{_captioned(figure, "".join([*frames, last]))}</div>'
+        f'{slider}<div id="scene"><noscript>This picture needs JavaScript.</noscript></div>'
+        f'<script type="application/json" id="scene-data">{data}</script>'
     )
 
 
@@ -220,12 +249,12 @@ def _notes(figure: Figure) -> list[Text]:
 def _captioned(figure: Figure, images: str) -> str:
     caption = " ".join(word for note in _notes(figure) for word in note.get_text().split())
     return (
-        f'<figure style="--width: {figure.get_figwidth() * CSS_DPI:.0f}px">'
+        f'<figure class="drawn" style="--width: {figure.get_figwidth() * CSS_DPI:.0f}px">'
         f"<div>{images}</div><figcaption>{escape(caption)}</figcaption></figure>"
     )
 
 
-def _img(figure: Figure, description: str, dpi: int, attributes: str = "") -> str:
+def _img(figure: Figure, description: str, dpi: int) -> str:
     """An image that holds its own pixels, but for the note: as text, that is legible on a phone."""
     figure.set_dpi(dpi)
     canvas: Any = FigureCanvasAgg(figure)  # whose methods have no types
@@ -236,6 +265,6 @@ def _img(figure: Figure, description: str, dpi: int, attributes: str = "") -> st
     imsave(file, pixels, format="webp", pil_kwargs={"quality": 82, "method": 1})
     height, width = (round(size * CSS_DPI / dpi) for size in pixels.shape[:2])
     return (
-        f'<img alt="{escape(description)}" width="{width}" height="{height}" {attributes} '
+        f'<img alt="{escape(description)}" width="{width}" height="{height}" '
         f'src="data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}">'
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxffn.errors import DataError, log, without_notices
 from jaxffn.network.heads import Binary, Outcome, Softmax, with_class_weights
+from jaxffn.spec.data import GATES
 from jaxffn.tables.request import Request
 from jaxffn.tables.sources import Rows, is_streamed
 from jaxffn.tables.table import Label, Table
@@ -53,6 +54,20 @@ class Output:
         if isinstance(head, Binary | Softmax):
             return head.log_probabilities(estimate.astype(float))
         return head.restored(estimate, self.terms)[:, self.index]
+
+    def leaning(self, estimate: np.ndarray) -> np.ndarray:
+        """Log probabilities, shifted so that the largest is that of the class that is chosen."""
+        log_p, threshold = self.predicted(estimate), self.terms.threshold
+        if threshold is None:
+            return log_p
+        log_p = log_p - np.log(
+            np.where(np.arange(2) == self.terms.positive, threshold, 1 - threshold)
+        )
+        return log_p - np.logaddexp.reduce(log_p, axis=1, keepdims=True)
+
+    @property
+    def is_sharp(self) -> bool:
+        return self.head.spec.output_activation.name == "step"
 
     def actual(self, y: np.ndarray) -> np.ndarray:
         """(rows,) from encoded targets: amounts in the target's units, or class numbers."""
@@ -119,6 +134,13 @@ def sample_if_any(model: Model, x: Rows | None, y: Rows | None) -> Sample | None
     if x is not None or y is not None:
         return sample_of(model, x, y)
     data = model.spec.data
+    if (
+        not data
+        and model.spec.name in GATES
+        and model.spec.sizes[0] == 2
+        and model.classes == (0, 1)
+    ):
+        return Sample(model, examples_for(model, model.spec.name), "rows of its truth table")
     if not (data and data.source):
         return None
     try:

@@ -1,5 +1,6 @@
 """Colours that colour-blind readers can tell apart, and text that stays text."""
 
+import io
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -10,6 +11,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+
+from jaxffn.errors import SpecError
 
 BLUE, ORANGE, INK, GREY, PALE = "#0072b2", "#e08a00", "#1f2933", "#616e7c", "#d5dae0"
 DARK_ORANGE = "#a35f00"  # for text
@@ -52,18 +55,40 @@ def wrapped(note: str, inches: float) -> str:
     return textwrap.fill(note, int(inches * 14.5), break_on_hyphens=False)
 
 
-def chart(title: str, note: str, size: tuple[float, float] = (5, 4.2)) -> tuple[Figure, Axes]:
-    """A figure with one pair of axes, a title, and a note on what is drawn."""
-    figure = Figure(size, layout="constrained", facecolor="white")
-    axes = figure.add_subplot(facecolor="white")
+class Picture(Figure):
+    """A figure that a notebook shows whatever its backend is."""
+
+    def _repr_png_(self) -> bytes:
+        file = io.BytesIO()
+        self.savefig(file, format="png")
+        return file.getvalue()
+
+
+def chart(
+    title: str, note: str, ax: Axes | None, size: tuple[float, float] = (5, 4.2)
+) -> tuple[Figure, Axes]:
+    """A figure with one pair of axes, a title, and a note on what is drawn; or the user's axes."""
+    if ax is not None:
+        figure, axes = figure_of(ax), ax
+        axes.set_title(title, loc="right", **plain(10, weight="bold"))  # a legend takes the left
+    else:
+        figure = Picture(size, layout="constrained", facecolor="white")
+        axes = figure.add_subplot(facecolor="white")
+        figure.suptitle(title, x=0.02, ha="left", weight="bold", **plain(11.5))
+        if note:
+            figure.supxlabel(
+                wrapped(note, size[0]), x=0.02, ha="left", gid=NOTE, **plain(8.5, GREY)
+            )
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[:].set_color(GREY)
     axes.tick_params(colors=GREY, labelsize=9)
-    figure.suptitle(title, x=0.02, ha="left", weight="bold", **plain(11.5))
-    if note:
-        lines = wrapped(note, size[0])
-        figure.supxlabel(lines, x=0.02, ha="left", gid=NOTE, **plain(8.5, GREY))
     return figure, axes
+
+
+def figure_of(ax: Axes) -> Figure:
+    if not isinstance(ax, Axes):
+        raise SpecError(f"`ax` takes a matplotlib Axes, not a {type(ax).__name__}.")
+    return ax.figure.figure  # which is the whole one, if that is a subfigure
 
 
 def name_axes(axes: Axes, across: str, up: str) -> None:

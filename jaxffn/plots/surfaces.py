@@ -1,11 +1,10 @@
 """A model's answers over a plane through its inputs, with the rows on top."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
@@ -24,7 +23,7 @@ from jaxffn.text import sentences, suggest
 from jaxffn.workflows.model import Model
 from jaxffn.workflows.predicting import predictor
 
-GRID = 160
+GRID, SHADES = 160, 25
 FEW_ROWS, MOST_DOTS = 20, 1500
 REACH = np.array([-2.5, 2.5])  # in deviations from the centre, where no dots decide the axes
 
@@ -36,6 +35,7 @@ def regions(
     *,
     columns: Sequence[str] | None = None,
     output: int = 0,
+    ax: Axes | None = None,
 ) -> Figure:
     """Decision regions, or the contours of an amount, with the rows on top.
 
@@ -44,8 +44,9 @@ def regions(
         columns: The two axes, or one for a curve. If None: the model's one or two columns of
             numbers, or else the first two principal components.
         output: Which of several targets or labels.
+        ax: Axes of your own to draw on, as every picture takes.
     """
-    return draw_regions(model, plane_of(model, sample_if_any(model, x, y), columns), output)
+    return draw_regions(model, plane_of(model, sample_if_any(model, x, y), columns), output, ax)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,11 @@ class Plane:
     @property
     def caption(self) -> str:
         return sentences(f"Dots: {self.sample}." if self.sample else None, self.note)
+
+    @property
+    def is_slice(self) -> bool:
+        """Whether rows may lie off it, and so get other answers than it shows."""
+        return bool(self.note)
 
     def ticks(self, size: int) -> list[np.ndarray]:
         """So many even steps along each axis."""
@@ -93,11 +99,16 @@ def plane_of(
     sample = sample.at_most(MOST_DOTS) if sample else None
     table = sample.table if sample else None
     if columns is not None:
-        plane = _column_plane(encoding, _checked(encoding, columns), table)
+        plane = column_plane(encoding, _checked(encoding, columns), table)
     elif _has_own_axes(encoding):
-        plane = _column_plane(encoding, tuple(encoding.columns), table)
+        plane = column_plane(encoding, tuple(encoding.columns), table)
     else:
         plane = _component_plane(encoding, table)
+    return framed(plane, sample, dots)
+
+
+def framed(plane: Plane, sample: Sample | None, dots: bool = True) -> Plane:
+    """With limits that suit its rows."""
     if plane.dots is None:
         return plane
     each = zip(plane.dots.T, plane.limits, strict=True)
@@ -133,7 +144,7 @@ def _checked(encoding: Encoding, columns: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def _column_plane(encoding: Encoding, names: tuple[str, ...], table: Table | None) -> Plane:
+def column_plane(encoding: Encoding, names: tuple[str, ...], table: Table | None) -> Plane:
     """Vary some columns, and hold each of the others at a typical value."""
     held = {name: _typical(encoding, name, table) for name in encoding.columns if name not in names}
 
@@ -214,22 +225,44 @@ def _component_plane(encoding: Encoding, table: Table | None) -> Plane:
     return Plane(names, limits, inputs_at, note, dots)
 
 
-def draw_regions(model: Model, plane: Plane, index: int = 0) -> Figure:
+def draw_regions(model: Model, plane: Plane, index: int = 0, ax: Axes | None = None) -> Figure:
     output, run, grid = Output(model, index), predictor(model), plane.grid(GRID)
     blocks = (plane.inputs_at(grid[rows]) for rows in model.encoding.blocks(len(grid)))
     estimate = np.concatenate([run(x.astype(run.dtype), "estimate") for x in blocks])
-    title, note = "Predictions", plane.caption
-    if output.classes and len(plane.names) == 2:
-        title, note = "Decision regions", sentences("Paler is less sure.", note)
-    figure, axes = style.chart(title, note, (5, 4.9))
-    Surface(axes, plane, output).paint(estimate)
+    wrong = wrong_rows(output, plane, plane.sample.outcome.estimate if plane.sample else None)
+    note = sentences(key_of(output, plane), plane.caption)
+    figure, axes = style.chart(title_of(output, plane), note, ax, (5, 4.9))
+    Surface(axes, plane, output, wrong).paint(estimate)
     return figure
 
 
-class Surface:
-    """One output over a plane. It can be painted again, for other weights."""
+def title_of(output: Output, plane: Plane) -> str:
+    title = "Decision regions" if output.classes and len(plane.names) == 2 else "Predictions"
+    return f"{title} on one slice of the inputs" if plane.is_slice else title
 
-    def __init__(self, axes: Axes, plane: Plane, output: Output) -> None:
+
+def key_of(output: Output, plane: Plane) -> str:
+    """How to read the regions."""
+    if not output.classes or len(plane.names) == 1:
+        return ""
+    rings = "A ring marks a row that the model gets wrong." if plane.sample else ""
+    if plane.sample and plane.is_slice:
+        rings = "Only ringed rows are wrong, whatever colour lies under a dot."
+    return sentences("" if output.is_sharp else "Paler is less sure.", rings)
+
+
+def wrong_rows(output: Output, plane: Plane, estimate: np.ndarray | None) -> np.ndarray:
+    """The places of the plane's rows whose own estimates give another class than theirs."""
+    if estimate is None or not (plane.sample and output.classes):
+        return np.arange(0)
+    return np.flatnonzero(output.leaning(estimate).argmax(1) != output.actual(plane.sample.y))
+
+
+class Surface:
+    """One output over a plane. `wrong` are the places of the rows to ring."""
+
+    def __init__(self, axes: Axes, plane: Plane, output: Output, wrong: np.ndarray) -> None:
+        self.wrong = wrong
         self.axes, self.plane, self.output = axes, plane, output
         self.actual = output.actual(plane.sample.y) if plane.sample and output.has_targets else None
         self.scale: Normalize | None = None
@@ -242,44 +275,44 @@ class Surface:
         else:
             style.name_axes(axes, plane.names[0], output.name)
         if 0 < len(output.classes) <= len(CLASS_COLOURS):
-            handles = [Line2D([], [], linestyle="", **_look(k)) for k in range(len(output.classes))]
+            handles = [
+                Line2D([], [], linestyle="", **look_of(k)) for k in range(len(output.classes))
+            ]
             style.legend(axes, handles, output.classes, output.name)
 
-    def paint(self, estimate: np.ndarray) -> list[Artist]:
-        """Draw estimates (points, units) on the plane's grid, and the rows; return what is new."""
-        predicted = self.output.predicted(estimate)
+    def paint(self, estimate: np.ndarray) -> None:
+        """Draw estimates (points, units) on the plane's grid, and the rows."""
+        output, size = self.output, round(len(estimate) ** 0.5)
         if len(self.plane.names) == 1:
-            return self._curves(predicted)
-        size = round(len(predicted) ** 0.5)
-        predicted = predicted.reshape(size, size, *predicted.shape[1:])
-        return self._regions(predicted) if self.output.classes else self._contours(predicted)
+            self._curves(output.predicted(estimate))
+        elif output.classes:
+            self._regions(output.leaning(estimate).reshape(size, size, -1))
+        else:
+            self._contours(output.predicted(estimate).reshape(size, size))
 
-    def _curves(self, predicted: np.ndarray) -> list[Artist]:
+    def _curves(self, predicted: np.ndarray) -> None:
         axes, dots, actual = self.axes, self.plane.dots, self.actual
         (across,) = self.plane.ticks(len(predicted))
-        drawn: list[Artist] = []
         if not self.output.classes:
-            drawn += axes.plot(across, predicted, color=ORANGE, linewidth=2, zorder=3)
+            axes.plot(across, predicted, color=ORANGE, linewidth=2, zorder=3)
             if dots is not None and actual is not None:
-                drawn.append(axes.scatter(dots, actual, 12, BLUE, alpha=0.6, linewidths=0))
-            return drawn
+                axes.scatter(dots, actual, 12, BLUE, alpha=0.6, linewidths=0)
+            return
         for k, curve in enumerate(np.exp(predicted.T)):
-            drawn += axes.plot(across, curve, color=_look(k)["color"], linewidth=2, zorder=3)
+            axes.plot(across, curve, color=look_of(k)["color"], linewidth=2, zorder=3)
         if dots is not None and actual is not None:  # a row for each class, below the curves
-            drawn += self._dots(np.column_stack([dots, -0.05 * (1 + actual)]))
+            self._dots(np.column_stack([dots, -0.05 * (1 + actual)]))
         axes.set_yticks(np.linspace(0, 1, 5))
-        return drawn
 
-    def _contours(self, amounts: np.ndarray) -> list[Artist]:
-        if self.scale is None:  # the first painting settles it, so that later ones compare
-            self.scale = _scale_of(amounts if self.actual is None else self.actual)
-            self._add_colour_bar(self.scale)
-        drawn = [self._image(amounts)]
+    def _contours(self, amounts: np.ndarray) -> None:
+        self.scale = scale_of(amounts if self.actual is None else self.actual)
+        self._add_colour_bar(self.scale)
+        self._image(amounts)
         if np.ptp(amounts) > 0:
             thin: dict[str, Any] = {"linewidths": 0.5, "linestyles": "solid", "alpha": 0.6}
             across, up = self.plane.ticks(len(amounts))
-            drawn.append(self.axes.contour(across, up, amounts, 8, colors="white", **thin))
-        return drawn + self._dots(self.plane.dots)
+            self.axes.contour(across, up, amounts, 8, colors="white", **thin)
+        self._dots(self.plane.dots)
 
     def _add_colour_bar(self, scale: Normalize) -> None:
         strip = self.axes.inset_axes((0, 1.03, 1, 0.035))
@@ -290,26 +323,25 @@ class Surface:
         bar.ax.tick_params(colors=GREY, labelsize=8)
         bar.ax.spines[:].set_visible(False)
 
-    def _regions(self, log_p: np.ndarray) -> list[Artist]:
+    def _regions(self, log_p: np.ndarray) -> None:
         """From log probabilities (size, size, classes)."""
         across, up = self.plane.ticks(len(log_p))
-        winners, ranked = log_p.argmax(-1), np.sort(log_p, axis=-1)
-        first, second = ranked[..., -1], ranked[..., -2]
-        drawn = [self._image(_tints(log_p))]
-        for k in np.unique(winners)[1:]:
-            lead = log_p[..., k] - np.where(log_p[..., k] == first, second, first)
-            drawn.append(self.axes.contour(across, up, lead, [0], colors=INK, linewidths=1.1))
+        self._image(region_colours(len(self.output.classes))[shades(log_p, self.output)])
+        for lead in leads(log_p):
+            self.axes.contour(across, up, lead, [0], colors=INK, linewidths=1.1)
         if len(self.output.classes) > len(CLASS_COLOURS):
-            drawn += self._region_names(winners)
-        return drawn + self._dots(self.plane.dots)
+            self._region_names(log_p.argmax(-1))
+        self._dots(self.plane.dots)
+        if self.plane.dots is not None and len(self.wrong):
+            ring: dict[str, Any] = {"markerfacecolor": "none", "markeredgewidth": 0.9, "zorder": 3}
+            self.axes.plot(*self.plane.dots[self.wrong].T, "o", color=INK, markersize=9, **ring)
 
-    def _region_names(self, winners: np.ndarray) -> list[Artist]:
+    def _region_names(self, winners: np.ndarray) -> None:
         """Where colours repeat, regions carry their names: the largest first, if there is room."""
         across, up = self.plane.ticks(len(winners))
         letter = 0.11 * self.axes.figure.dpi * len(across) / self.axes.bbox.width  # in grid cells
         look = plain(9, ha="center", va="center", bbox=style.backing(1.5, 0.85), clip_on=True)
         areas, free = np.bincount(winners.ravel()), np.ones_like(winners, bool)
-        drawn: list[Artist] = []
         for k in np.argsort(-areas):
             if areas[k] <= winners.size / 200:
                 break
@@ -319,46 +351,57 @@ class Surface:
             room = free[max(row - tall, 0) : row + tall, max(column - wide, 0) : column + wide]
             if room.all():
                 room[:] = False
-                drawn.append(self.axes.text(across[column], up[row], name, **look))
-        return drawn
+                self.axes.text(across[column], up[row], name, **look)
 
-    def _image(self, pixels: np.ndarray) -> Artist:
+    def _image(self, pixels: np.ndarray) -> None:
         place: dict[str, Any] = {"origin": "lower", "extent": tuple(self.plane.limits.ravel())}
-        return self.axes.imshow(
+        self.axes.imshow(
             pixels, "viridis", self.scale, aspect="auto", interpolation="bilinear", **place
         )
 
-    def _dots(self, points: np.ndarray | None) -> list[Artist]:
+    def _dots(self, points: np.ndarray | None) -> None:
         if points is None or self.actual is None:
-            return []
+            return
         size = float(np.clip(400 / len(points) ** 0.5, 9, 70))
         look: dict[str, Any] = {"s": size, "edgecolors": "white", "linewidths": 0.4, "zorder": 2.5}
         across, up = points.T
         if not self.output.classes:
-            colours: dict[str, Any] = {"c": self.actual, "cmap": "viridis", "norm": self.scale}
-            return [self.axes.scatter(across, up, **colours, **look)]
+            self.axes.scatter(across, up, c=self.actual, cmap="viridis", norm=self.scale, **look)
+            return
         kinds = self.actual % (len(CLASS_COLOURS) * len(MARKERS))
-        commonest_first = sorted(np.unique(kinds), key=lambda k: -np.sum(kinds == k))
-        return [
-            self.axes.scatter(across[kinds == k], up[kinds == k], **_look(k), **look)
-            for k in commonest_first
-        ]
+        for k in sorted(np.unique(kinds), key=lambda k: -np.sum(kinds == k)):  # the commonest first
+            self.axes.scatter(across[kinds == k], up[kinds == k], **look_of(k), **look)
 
 
-def _scale_of(amounts: np.ndarray) -> Normalize:
+def scale_of(amounts: np.ndarray) -> Normalize:
     low, high = np.nanmin(amounts), np.nanmax(amounts)
     return Normalize(low, high) if low < high else Normalize(low - 1, high + 1)
 
 
-def _look(number: int) -> dict[str, Any]:
+def look_of(number: int) -> dict[str, Any]:
     """A class's colour and marker."""
     colour = CLASS_COLOURS[number % len(CLASS_COLOURS)]
     return {"color": colour, "marker": MARKERS[number % len(MARKERS)]}
 
 
-def _tints(log_p: np.ndarray) -> np.ndarray:
-    """The likeliest class's colour, fading to white where the classes are level."""
+def leads(log_p: np.ndarray) -> Iterator[np.ndarray]:
+    """For each class that wins somewhere but the first, a field that is 0 on its boundary."""
+    ranked = np.sort(log_p, axis=-1)
+    first, second = ranked[..., -1], ranked[..., -2]
+    for k in np.unique(log_p.argmax(-1))[1:]:
+        yield log_p[..., k] - np.where(log_p[..., k] == first, second, first)
+
+
+def region_colours(classes: int) -> np.ndarray:
+    """(shades, 3): each class's colour in turn, from nearly white to its surest."""
+    colours = np.array([to_rgb(colour) for colour in CLASS_COLOURS[:classes]])
+    strengths = np.linspace(0.1, 0.34, SHADES)[None, :, None]
+    return (1 - strengths * (1 - colours[:, None])).reshape(-1, 3)
+
+
+def shades(log_p: np.ndarray, output: Output) -> np.ndarray:
+    """Places in `region_colours`: the likeliest class's, and paler where the classes are level."""
     classes = log_p.shape[-1]
-    colours = np.array([to_rgb(_look(k)["color"]) for k in range(classes)])
-    sure = (np.exp(log_p.max(-1, keepdims=True)) * classes - 1) / (classes - 1)
-    return 1 - (0.1 + 0.24 * sure) * (1 - colours[log_p.argmax(-1)])
+    sure = 1 if output.is_sharp else (np.exp(log_p.max(-1)) * classes - 1) / (classes - 1)
+    shade = np.rint(np.clip(np.nan_to_num(sure), 0, 1) * (SHADES - 1)).astype(int)
+    return log_p.argmax(-1) % len(CLASS_COLOURS) * SHADES + shade

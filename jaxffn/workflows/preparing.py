@@ -153,7 +153,7 @@ def _check_own_outputs(spec: Spec, targets: Targets) -> None:
     if spec.widths[-1] in (None, targets.units):
         return
     differ = f"{spec.widths[-1]} outputs are not the {counted(targets.units, 'target')}"
-    if spec.target_scale != "none" or targets.center.any() or (targets.scale != 1).any():
+    if spec.target_scale != "none" or targets.is_scaled:
         raise SpecError(f"The {differ}, so those cannot be scaled. Set data.target_scale: none.")
     if spec.train.monitor != "loss":
         raise SpecError(f"The {differ}, so there is no {spec.train.monitor}. Monitor the loss.")

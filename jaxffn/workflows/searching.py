@@ -1,7 +1,7 @@
 """Cross-validation, and a search that cross-validates many specs at once."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import product
@@ -25,6 +25,7 @@ from jaxffn.spec.schema import SCORES, Range, Search, Spec
 from jaxffn.spec.variations import candidate
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
+from jaxffn.text import Listing
 from jaxffn.training.step import LossFunction, Objective
 from jaxffn.workflows.assembling import assemble
 from jaxffn.workflows.dividing import InMemory, with_task
@@ -64,6 +65,21 @@ class Candidate:
     def spread(self) -> float:
         """The standard deviation over the folds."""
         return float(np.std(self.scores, ddof=1)) if len(self.scores) > 1 else math.nan
+
+
+class Ranking(Listing[Candidate]):
+    """The best comes first."""
+
+    def __init__(self, candidates: Iterable[Candidate] = (), score: str = "score") -> None:
+        super().__init__(candidates)
+        self.score = score
+
+    def rows(self) -> list[tuple[str, ...]]:
+        rows = [("rank", self.score, "spread", *(self[0].changes if self else ()))]
+        for rank, one in enumerate(self, 1):
+            figures = (f"{one.mean:.4g}", f"± {one.spread:.2g}") if one.scores else ("diverged", "")
+            rows.append((str(rank), *figures, *map(str, one.changes.values())))
+        return rows
 
 
 def cross_validate(
@@ -108,7 +124,7 @@ def search(
     objective: Objective | None = None,
     devices: int | None = None,
     progress: Callable[[float], object] | None = None,
-) -> list[Candidate]:
+) -> Ranking:
     """Cross-validate the candidates of the spec's `search` section. The best comes first.
 
     Args:
@@ -139,7 +155,7 @@ def search(
             candidates.append(Candidate(changes, tried, found))
     scored = [one for one in candidates if one.scores]
     scored.sort(key=lambda one: as_cost(plan.score, one.mean))
-    return scored + [one for one in candidates if not one.scores]
+    return Ranking(scored + [one for one in candidates if not one.scores], plan.score)
 
 
 def _points(plan: Search, seed: int) -> Iterator[dict[str, Any]]:

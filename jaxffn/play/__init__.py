@@ -1,0 +1,1 @@
+"""The playground: a page on which a network trains as you watch."""
