@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 import jaxffn as ffn
+from benchmarks.timing import Result
 
 INPUTS, CLASSES = 54, 7
 CAP = 250_000_000
@@ -84,8 +86,7 @@ def memory(folder: Path, files: int) -> tuple[int, int]:
         return process.submit(peaks, folder / "small.parquet", table).result()
 
 
-def measure() -> list[tuple[str, str, float, float]]:
-    """Rows of (what, detail, measured ratio, target ratio). Higher is better."""
+def measure() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_table(folder / "small.parquet", 5000)
@@ -94,13 +95,6 @@ def measure() -> list[tuple[str, str, float, float]]:
         share = speed(folder)
     size = 4 * INPUTS * FILE_ROWS * FILES
     rise = f"{size / 1e9:.1f} GB table, {(whole - base) / 1e6:.0f} MB above {base / 1e6:.0f} MB"
-    return [
-        ("streaming: table over memory used", rise, size / (whole - base), 10),
-        ("streaming: flat memory", "peak on a fifth of the table over all", fifth / whole, 0.9),
-        ("streaming: speed", f"medium, {TIMED_EPOCHS} epochs, against in memory", share, 0.8),
-    ]
-
-
-if __name__ == "__main__":
-    for what, detail, ratio, target in measure():
-        print(f"{what:<36}{detail:<44}{ratio:6.2f}  (target {target:g})")
+    yield Result("streaming: table over memory used", rise, size / (whole - base), 10)
+    yield Result("streaming: flat memory", "peak on a fifth of it over all", fifth / whole, 0.9)
+    yield Result("streaming: speed", f"medium, {TIMED_EPOCHS} epochs, to in memory", share, 0.8)

@@ -16,6 +16,7 @@ class Result(NamedTuple):
     ratio: float
     target: float
     at_most: bool = False
+    unit: str = "×"
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -56,10 +57,10 @@ def figures(times: Mapping[str, float], factor: float, unit: str) -> str:
     return f"{', '.join(shown)} {unit}"
 
 
-def table(results: Iterable[tuple]) -> str:
+def table(results: Iterable[Result]) -> str:
     rows = [("what", "measured", "target", "met", "detail")]
-    for what, detail, ratio, target, at_most in (Result(*result) for result in results):
+    for what, detail, ratio, target, at_most, unit in results:
         met = ratio <= target if at_most else ratio >= target
-        goal = f"{'≤' if at_most else '≥'} {target:g}×"
-        rows.append((what, f"{ratio:.2f}×", goal, "yes" if met else "NO", detail))
+        goal = f"{'≤' if at_most else '≥'} {target:g}{unit}"
+        rows.append((what, f"{ratio:.2f}{unit}", goal, "yes" if met else "NO", detail))
     return aligned(rows)

@@ -72,7 +72,9 @@ def test_planted_redundancy_is_found_and_pruned_exactly(seed):
 def test_nothing_is_invented(activation):
     outlier = np.vstack([X, np.full(5, 1e6)])
     for seed in range(8):
-        model = ffn.build(*network([{"units": 8, "activation": activation}], seed))
+        spec, params = network([{"units": 8, "activation": activation}], seed)
+        params["layers"][1]["weights"][:] = 0.5
+        model = ffn.build(spec, params)
         assert not flags(ffn.neurons(model, X))
         assert not flags(ffn.neurons(model, outlier))
         assert ffn.prune(model, X).model is model
@@ -91,7 +93,7 @@ def test_mirrored_and_saturated_tanh_neurons():
     layer = params["layers"][0]
     layer["weights"][:, 4], layer["bias"][4] = -layer["weights"][:, 0], -layer["bias"][0]
     layer["weights"][:, 1] *= 1000
-    layer["bias"][6] = 100
+    layer["bias"][6], params["layers"][1]["weights"][3] = 100, 0.5
     model = ffn.build(spec, params)
     found = ffn.neurons(model, X)
     assert flags(found) == {(0, 4): 0, (0, 6): "dead"}
@@ -334,3 +336,15 @@ def test_memory_does_not_grow_with_rows_times_categories():
     finally:
         tracemalloc.stop()
     assert peak < rows * categories * 4 / 2  # half of the one-hots in float32
+
+
+def test_a_neuron_that_nothing_reads_is_named_unused_and_pruned():
+    hidden = {"units": 3, "activation": "linear", "weights": [[1, 1, 0], [1, -1, 1]], "bias": False}
+    model = ffn.build({"hidden": [hidden], "output": {"weights": [[1], [0.2], [1e-5]]}})
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    found = ffn.neurons(model, x)
+    assert [(one.unused, one.copy_of) for one in found] == [(False, None)] * 2 + [(True, None)]
+    assert "1 of 3 neurons is unused" in ffn.findings(found)[0]
+    pruned = ffn.prune(model, x)
+    assert pruned.removed == ((0, 2),)
+    np.testing.assert_allclose(ffn.predict(pruned.model, x), ffn.predict(model, x), atol=1e-4)

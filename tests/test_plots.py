@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import matplotlib
@@ -11,6 +12,7 @@ import pytest
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.colors import to_rgb
 from matplotlib.contour import ContourSet
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from sklearn.calibration import calibration_curve
 from sklearn.decomposition import PCA
@@ -185,6 +187,24 @@ def test_names_stay_text_and_no_setting_changes(classifier, table):
     for figure in figures[1:3]:
         assert all(name in words(figure).split() for name in ("$x^$", "_a", "$\\no$", "_yes"))
     assert dict(matplotlib.rcParams) == before
+
+
+def test_every_picture_draws_on_given_axes(classifier, table):
+    figure = Figure((12, 6))
+    with_rows = [plots.regions, plots.neuron_maps, plots.confusion, plots.calibration]
+    calls = [partial(draw, classifier, table) for draw in (*with_rows, plots.importance)]
+    calls += [partial(plots.history, classifier), partial(plots.network, classifier)]
+    for call, ax in zip([*calls, plots.activations], figure.subplots(2, 4).flat, strict=True):
+        assert call(ax=ax) is figure
+        assert ax.has_data()
+    figure.savefig(io.BytesIO(), dpi=30)
+
+
+def test_an_activation_is_drawn_with_its_slope():
+    figure = plots.activations("tanh")
+    (z, value), (_, slope) = (line.get_data() for line in figure.axes[0].lines)
+    np.testing.assert_allclose([value, slope], [np.tanh(z), np.cosh(z) ** -2], atol=1e-6)
+    assert figure._repr_png_().startswith(b"\x89PNG")
 
 
 def test_pyplot_is_never_imported():

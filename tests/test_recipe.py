@@ -195,7 +195,8 @@ def test_variants_that_differ_in_their_state_resume(tmp_path):
 
 def test_under_a_budget_a_few_groups_get_as_many_folds_as_they_can():
     rows = {f"x{i}": X[:, i] for i in range(4)} | {"y": Y, "site": np.arange(200) % 3}
-    model = ffn.fit(ffn.override(racing(), {"data": {"target": "y", "group": "site"}}), rows)
+    data = {"target": "y", "group": "site", "scale": "none", "target_scale": "none"}
+    model = ffn.fit(ffn.override(racing(), {"data": data}), rows)
     assert set(model.history["fold"]) == {0, 1, 2}
 
 

@@ -1,6 +1,8 @@
 """The page, as text and in a browser."""
 
+import base64
 import html
+import json
 import re
 import shutil
 
@@ -22,6 +24,10 @@ def text(page):
 
 def pictures(page):
     return re.findall(r'<img alt="([^"]*)"', page)
+
+
+def scene_of(page):
+    return json.loads(re.search('id="scene-data">(.*?)</script>', page)[1])
 
 
 def write_rows(path, seed=0):
@@ -69,7 +75,8 @@ def test_the_page_names_its_rows_and_no_folder(regressor, source):
 def test_without_rows_no_figure_has_a_dot(regressor, figures):
     page = ffn.report(regressor, rows=False)
     assert "This page holds no rows" in page
-    assert len(figures) == 4
+    assert len(figures) == 3
+    assert scene_of(page)["layout"]["dots"] == []
     assert not any(figure.findobj(PathCollection) for figure in figures)
 
 
@@ -86,7 +93,8 @@ def test_a_source_that_is_gone_leaves_what_needs_no_rows(regressor, source, capl
     page = ffn.report(regressor)
     assert "Drawing without the spec's data" in caplog.text
     assert "This page holds no rows" in page
-    assert len(pictures(page)) == 3
+    assert len(pictures(page)) == 2
+    assert scene_of(page)["frames"]
     assert source.parent.name not in page
     with pytest.raises((ffn.DataError, OSError), match=r"houses\.csv"):
         ffn.report(regressor, source)
@@ -117,6 +125,31 @@ def test_the_command_replaces_no_file_unasked(tmp_path, monkeypatch, source):
     assert source.read_text().startswith("a,b,price")
 
 
+def test_a_gate_has_its_four_points_sharp_regions_and_no_banner():
+    page = ffn.report(ffn.build("xor"))
+    layout, (frame,) = scene_of(page).values()
+    assert len(layout["dots"]) == 4
+    assert len(set(base64.b64decode(frame["output"]["pixels"]))) == 2
+    assert 'class="notice' not in page
+
+
+def test_a_slice_says_so_and_rings_the_rows_that_are_really_wrong():
+    model = ffn.fit({"data": {"source": "penguins"}, "hidden": [4], "train": {"epochs": 20}})
+    table, (layout, (frame,)) = ffn.dataset("penguins"), scene_of(ffn.report(model)).values()
+    assert "slice" in layout["title"]
+    assert frame["wrong"]
+    assert frame["wrong"] == np.flatnonzero(ffn.predict(model, table) != table["species"]).tolist()
+
+
+def test_a_notebook_shows_tables_and_a_frame_in_which_text_stays_text():
+    model = ffn.build(ffn.override(ffn.load_spec("xor"), {"name": NAME}))
+    layers = ffn.trace(model.spec, model.params, [1.0, 0.0])
+    assert "<td>hidden 1</td><td>[ 1. -1.]</td><td>[1. 0.]</td>" in layers._repr_html_()
+    assert ffn.neurons(model, "xor")._repr_html_().count("<tr>") == 3
+    page = ffn.report(model)
+    assert html.unescape(re.search('srcdoc="([^"]*)"', page._repr_html_())[1]) == page
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_slider_replays_training_offline_in_a_browser(tmp_path):
     api = pytest.importorskip("playwright.sync_api")
@@ -140,15 +173,15 @@ def test_the_slider_replays_training_offline_in_a_browser(tmp_path):
         shown, moments = set(), []
         for position in range(4):
             page.get_by_role("slider").fill(str(position))
-            shown.add(page.locator("#frames img:visible").get_attribute("src"))
+            shown.add(page.locator(".plot canvas").evaluate("canvas => canvas.toDataURL()"))
             moments.append(page.inner_text("output"))
         assert len(shown) >= 3  # the last step may also be the best
         assert moments[:3] == ["before training", "step 12 of 50", "step 50 of 50"]
 
         page.get_by_role("slider").fill("0")
-        page.get_by_role("button").click()
+        page.get_by_role("button", name="Play").click()
         api.expect(page.locator("output")).to_have_text("the weights that were kept")
-        api.expect(page.get_by_role("button")).to_have_text("Play")
+        api.expect(page.locator(".slider button")).to_have_text("Play")
         browser.close()
     assert not trouble
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]

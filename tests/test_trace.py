@@ -100,5 +100,14 @@ def test_the_first_layer_reads_the_embedding(trace):
     stage = {"bins": 4, "units": 2}
     spec = ffn.override(network([3])[0], {"embedding": stage})
     text = trace(ffn.build(spec, randomised(spec)), 0.1, -0.2, 0.3, 0.4, 2)
-    assert "[13 more]" in text
+    assert "value 15 =" in text
     assert checked_equations(text) == 3 * 2 + 1
+
+
+def test_a_small_network_is_written_in_full_and_any_other_on_request(trace):
+    assert "more" not in trace(ffn.build(*network([6, 6])), 1, 2, 3, 4, 5)
+    large = ffn.build(*network([20, 20]))
+    assert "[18 more]" in trace(large, 1, 2, 3, 4, 5)
+    text = trace(large, 1, 2, "--all", 3, 4, 5)
+    assert "more" not in text
+    assert checked_equations(text) == 40 * 2 + 1

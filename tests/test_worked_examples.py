@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import re
 import runpy
 from functools import cache
 from pathlib import Path
@@ -156,9 +157,10 @@ def test_three_neurons_often_fail_but_the_best_of_many_starts_does_not(example):
 def test_an_oversized_network_scores_the_same_and_holds_redundancy(example):
     run = example("quadrants")
     assert held_out(run.oversized) == pytest.approx(held_out(run.minimal), abs=0.03)
-    for claim in (" dead", " another", " an input", "of the layer's effect"):
-        assert claim in run.printed.replace("no neuron is dead", "")
-    assert run.pruned.removed
+    for claim in (" dead,", " unused,", " another"):
+        assert claim in re.sub("no neuron is .*", "", run.printed)
+    assert run.pruned.model.spec.sizes[1] <= 6
+    assert ffn.evaluate(run.by_hand)["accuracy"] >= 0.95
     assert run.after == pytest.approx(run.before, abs=0.01)
 
 

@@ -23,7 +23,7 @@ from jaxffn.spec.layers import CustomActivation, Layer
 from jaxffn.spec.losses import CrossEntropy, Squared
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows
-from jaxffn.tables.table import Table
+from jaxffn.tables.table import Column, Table
 from jaxffn.training.kernels import compiled_once
 from jaxffn.training.optimizers import on_frozen
 from jaxffn.workflows.model import Model, check_model, member
@@ -123,10 +123,12 @@ def _encoded_target(model: Model, table: Table, target: Any) -> np.ndarray:
     if targets.task == "classification":
         return model.head.as_trained(np.array([targets.class_number(given[0])]))
     try:
-        amounts = np.array([given], float)
+        amounts = np.array(given, float)
     except (TypeError, ValueError):
         raise DataError(f"The target must be a number, not {target!r:.60}.") from None
-    return targets.encode(examples_for(model, table, amounts))
+    cells = {f"y{i + 1}": Column("number", amounts[[i]]) for i in range(wanted)}
+    table = replace(table, targets=Table("the target", cells, table.positions))
+    return targets.encode(examples_for(model, table))
 
 
 @cache
@@ -150,9 +152,8 @@ def _compiled_pass() -> Any:
         received = embed(spec.embedding, params["embedding"], x)[0] if spec.embedding else x[0]
         layers = []
         for i, (layer, p) in enumerate(zip(spec.layers, params["layers"], strict=True)):
-            values, own = (
-                {s: v for (n, s), v in each.items() if n == i} for each in (seen, slopes)
-            )
+            values = {stage: value for (number, stage), value in seen.items() if number == i}
+            own = {stage: slopes[i, stage] for stage in values}
             activation = layer.activation if isinstance(layer, Layer) else spec.output_activation
             z = values.get("gates", values["sums"])
             steepness = jax.grad(lambda z, g=activation: activate(g, z).sum())(z)
@@ -173,9 +174,8 @@ def _loss(model: Model, show: Board, found: _Pass, y: np.ndarray, target: Any) -
     steps = ""
     if _is_plain_cross_entropy(spec):
         chances, truth = head.answer(output["sums"][None])[0], head.truth(y)[0]
-        chances = (
-            np.where(truth, chances, 1 - chances) if spec.task == "multilabel" else chances[truth]
-        )
+        is_multilabel = spec.task == "multilabel"
+        chances = np.where(truth, chances, 1 - chances) if is_multilabel else chances[truth]
         steps = _mean([f"-ln({show(chance)})" for chance in chances])
     elif isinstance(spec.loss, Squared):
         pairs = zip(np.asarray(head.estimate(output["sums"])), y[0], strict=True)
@@ -232,10 +232,8 @@ def _output_steps(
     count = 1 if isinstance(head, Softmax) else len(sums)
     share = f" / {count}" if count > 1 else ""
     if isinstance(head, Multilabel) and isinstance(spec.loss, CrossEntropy):
-        said, wanted = (
-            head.answer(sums[None])[0, -len(sums) :],
-            1.0 * head.truth(y)[0, -len(sums) :],
-        )
+        said = head.answer(sums[None])[0, -len(sums) :]
+        wanted = 1.0 * head.truth(y)[0, -len(sums) :]
         wanted = head.smoothed(wanted, max(len(sums) // count, 2))
         rule += ", which here is its probability less its target"
         steps = [f"{show(p)} - {show(t)}" for p, t in zip(said, wanted, strict=True)]
@@ -302,12 +300,8 @@ def _gradients(
         return np.vstack([arrays[prefix + n] for n in ("weights", "bias") if prefix + n in arrays])
 
     for stage, prefix in [("sums", ""), ("gates", "gate_")][: 1 + ("gates" in own.values)]:
-        gradients, old, inputs = (
-            matrix(found.gradients, prefix),
-            matrix(params, prefix),
-            [*own.inputs, 1],
-        )
-        new, rows = matrix(updated or params, prefix), []
+        gradients, inputs, rows = matrix(found.gradients, prefix), [*own.inputs, 1], []
+        old, new = matrix(params, prefix), matrix(updated or params, prefix)
         for place in show.largest(gradients.T.ravel()):
             unit, source = divmod(place, len(gradients))
             gradient, delta = gradients[source, unit], own.slopes[stage][unit]

@@ -58,11 +58,8 @@ def _inputs(model: Model, show: Board, table: Table, x: np.ndarray) -> Iterator[
         yield "Inputs"
     else:
         cells = [(name, "=", _cell(table.column(name))) for name in encoding.columns]
-        yield from (
-            "Columns",
-            *columns(cells if show.in_full else cells[:MOST_INPUTS], len(cells)),
-            "",
-        )
+        shown = cells if show.in_full else cells[:MOST_INPUTS]
+        yield from ("Columns", *columns(shown, len(cells)), "")
         yield "Inputs, as encoded for the network"
     yield from _values(show, encoding.names, x, MOST_INPUTS)
 

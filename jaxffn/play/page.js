@@ -1,4 +1,3 @@
-
 // The controls. Each sends a request, and the page draws whatever state comes back.
 const $ = (id) => document.getElementById(id);
 const RATES = [0, 0.00001, 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10];
@@ -114,11 +113,11 @@ function drawCurves() {
 
   Object.assign(canvas, { width: width * ratio, height: height * ratio });
   const context = canvas.getContext("2d"), logs = losses.map((all) => all.map((loss) => Math.log10(Math.max(loss, 1e-6))));
-  const top = Math.ceil(Math.max(...logs.flat(), 0)), floor = Math.floor(Math.min(...logs.flat(), top - 2));
+  const top = Math.max(...logs.flat(), 0), floor = Math.floor(Math.min(...logs.flat(), top - 1));
   const up = (log) => bottom - ((bottom - 8) * (log - floor)) / (top - floor);
   context.scale(ratio, ratio);
   Object.assign(context, { font: "11px system-ui", textAlign: "right", textBaseline: "middle", lineWidth: 1.6 });
-  for (let log = top; log >= floor; log -= Math.ceil((top - floor) / 6)) {
+  for (let log = Math.floor(top); log >= floor; log -= Math.ceil((top - floor) / 6)) {
     context.fillStyle = "#e4e7eb";
     context.fillRect(left, up(log), width, 1);
     context.fillStyle = "#616e7c";

@@ -1,6 +1,7 @@
 """Serves the playground's page, to this machine alone, and answers that page's requests."""
 
 import json
+import re
 import secrets
 import sys
 import threading
@@ -8,7 +9,6 @@ import webbrowser
 from contextlib import closing, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib import resources
 from typing import Any
 
 from pydantic import ValidationError
@@ -35,17 +35,10 @@ class Server(ThreadingHTTPServer):
         # Other users of this machine can reach its loopback, so a table's page gets a secret path.
         self.root = f"/{secrets.token_urlsafe(16)}/" if session.has_table else "/"
         self.hosts = [f"{name}:{self.server_port}" for name in ("127.0.0.1", "localhost")]
-        own = resources.files("jaxffn.play")
         self.files = {
-            "": ("text/html", own.joinpath("page.html").read_text(encoding="utf-8")),
-            "page.css": (
-                "text/css",
-                asset("scene.css") + own.joinpath("page.css").read_text("utf-8"),
-            ),
-            "page.js": (
-                "text/javascript",
-                asset("scene.js") + own.joinpath("page.js").read_text("utf-8"),
-            ),
+            "": ("text/html", asset("page.html", "play")),
+            "page.css": ("text/css", asset("scene.css") + asset("page.css", "play")),
+            "page.js": ("text/javascript", asset("scene.js") + asset("page.js", "play")),
         }
 
     @property
@@ -73,9 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         # Another site can send this type only after asking, and is never told that it may.
         if self._name() != "ask" or self.headers.get_content_type() != "application/json":
             self.send_error(HTTPStatus.FORBIDDEN)
-        elif not (
-            length.isascii() and length.isdigit() and len(length) < 9 and int(length) <= MOST_BYTES
-        ):
+        elif not re.fullmatch("[0-9]{1,8}", length) or int(length) > MOST_BYTES:
             self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         else:
             self._send("application/json", json.dumps(self._answer(self.rfile.read(int(length)))))
@@ -83,10 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _name(self) -> str | None:
         """What is asked for; None unless the request is for this server, and from its own page."""
         host, root = self.headers.get("Host"), self.server.root
-        is_own = host in self.server.hosts and self.headers.get("Origin") in (
-            None,
-            f"http://{host}",
-        )
+        origin = self.headers.get("Origin")
+        is_own = host in self.server.hosts and origin in (None, f"http://{host}")
         start, name = self.path[: len(root)], self.path[len(root) :]
         return name if is_own and secrets.compare_digest(start.encode(), root.encode()) else None
 

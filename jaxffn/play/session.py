@@ -234,15 +234,20 @@ class Session:
 
 
 def _text(spec: Spec) -> str:
-    """Without the fields that the controls have emptied."""
+    """As one would write it: names first, and without the fields that the controls have emptied."""
 
     def tidy(node: Any) -> Any:
-        if isinstance(node, dict):
-            tidied = {key: tidy(value) for key, value in node.items()}
-            return {key: value for key, value in tidied.items() if value not in (None, [], {})}
-        return list(map(tidy, node)) if isinstance(node, list) else node
+        if isinstance(node, list):
+            return list(map(tidy, node))
+        if not isinstance(node, dict):
+            return node
+        keys = sorted(node, key=lambda key: key not in ("name", "units", "activation"))
+        kept = {key: tidy(node[key]) for key in keys if node[key] not in (None, [], {})}
+        return kept["name"] if kept.keys() == {"name"} else kept
 
-    raw = tidy(plain(spec))
+    raw = plain(spec)
+    data = {key: value for key, value in raw["data"].items() if value not in (None, [], {})}
+    raw = tidy(raw) | {"data": data}  # where the order of the columns counts
     return raw_text({key: raw[key] for key in Spec.model_fields if key in raw}, "yaml")
 
 

@@ -42,12 +42,8 @@ def neuron_maps(
 class _NeuronMaps:
     def __init__(self, scene: Scene, remarks: dict[tuple[int, int], str], ax: Axes | None) -> None:
         self.model, self.plane, self.output = scene.model, scene.plane, scene.output
-        self.tiers, self.last, self.size, self.remarks = (
-            scene.tiers,
-            scene.last,
-            scene.size,
-            remarks,
-        )
+        self.tiers, self.last = scene.tiers, scene.last
+        self.size, self.remarks = scene.size, remarks
         self._lay_out(sentences(scene.maps_note, scene.output_note), ax)
         maps, estimate, wrong = scene.values(self.model.params)
         Surface(self.panel, self.plane, self.output, wrong).paint(estimate)

@@ -84,7 +84,7 @@ class Scene {
     root.replaceChildren(this.outputFigure(), this.networkFigure(), this.loupe);
     root.classList.add("scene");
     this.observer = new ResizeObserver(() => this.arrange());
-    this.observer.observe(this.tiers);
+    this.observer.observe(this.tiers.parentElement);
     this.observer.observe(this.canvas);
   }
 
@@ -140,11 +140,8 @@ class Scene {
 
   networkFigure() {
     const { tiers, mapsNote } = this.layout;
-    const most = Math.max(...tiers.slice(0, -1).map((tier) => tier.units.length));
-    this.side = Math.round(Math.min(Math.max(500 / most - 6, 46), 76));
     this.svg = document.createElementNS("http://www.w3.org/2000/svg", "svg");
     this.tiers = element("div", "tiers", this.svg);
-    this.tiers.style.setProperty("--side", `${this.side}px`);
     this.cells = tiers.map((tier, t) => {
       const cells = tier.names.map((name, i) => this.cell(t, i, name));
       const more = tier.more ? [`+ ${tier.more} more`] : [];
@@ -164,7 +161,7 @@ class Scene {
       cell.onpointerenter = cell.onfocus = () => this.enlarge([t, i]);
       cell.onpointerleave = cell.onblur = () => this.enlarge(null);
     }
-    cell.ariaLabel = `${tier.title}, ${name}`;
+    cell.ariaLabel = tier.depth && t < tiers.length - 1 ? `${tier.title}, neuron ${name}` : name;
     cell.onclick = (event) => {
       const biases = this.frame.biases[t];
       if (!(biases && this.on.weight)) return this.enlarge(t < tiers.length - 1 ? [t, i] : null);
@@ -187,9 +184,13 @@ class Scene {
     this.loupe.lastChild.textContent = parts.filter(Boolean).join(" · ");
   }
 
-  /** Lay the edges and the dots out for the present size. */
+  /** Lay the maps, the edges and the dots out for the present size. */
   arrange() {
-    const origin = this.tiers.getBoundingClientRect(), { tiers, dots } = this.layout;
+    const { tiers, dots } = this.layout, most = Math.max(...tiers.slice(0, -1).map((tier) => tier.units.length));
+    const room = (this.tiers.parentElement.clientWidth - 80) / (tiers.length - 1) - 24;
+    this.side = Math.round(Math.max(Math.min(500 / most - 6, room, 76), 46));
+    this.tiers.style.setProperty("--side", `${this.side}px`);
+    const origin = this.tiers.getBoundingClientRect();
     const boxes = this.cells.map((cells) => cells.map((cell) => cell.getBoundingClientRect()));
     const path = (d, className) => {
       const made = this.svg.appendChild(document.createElementNS(this.svg.namespaceURI, "path"));
@@ -218,7 +219,7 @@ class Scene {
     this.radius = pixel * Math.min(Math.max(this.canvas.clientWidth / 6 / Math.sqrt(dots.length), 2.2), 6);
     for (const [, x, y, colour, marker, isHeldOut] of dots) {
       if (isHeldOut) mark(context, x, y, 0.9 * this.radius, marker, "white", colour, 1.4 * pixel);
-      else mark(context, x, y, this.radius, marker, colour, "white", 0.6 * pixel);
+      else mark(context, x, y, this.radius, marker, colour, this.layout.range ? INK : "white", 0.6 * pixel);
     }
     if (this.frame) this.draw(this.frame);
   }

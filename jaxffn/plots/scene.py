@@ -28,6 +28,7 @@ from jaxffn.workflows.model import Model, member
 GRID = 97  # points along each axis; every second or third then reaches both ends too
 SIDE = 1000  # of the square that a page's lines and dots are placed in
 MOST_SURVEYED = 20_000  # rows
+LOCATOR = MaxNLocator(6, steps=[1, 2, 5, 10])
 
 
 class Maps(NamedTuple):
@@ -50,8 +51,8 @@ def remarks_of(found: Iterable[Neuron]) -> dict[tuple[int, int], str]:
     return {(one.layer + 1, one.unit): one.remark for one in found if one.remark}
 
 
-def asset(name: str) -> str:
-    return resources.files("jaxffn.plots").joinpath(name).read_text(encoding="utf-8")
+def asset(name: str, folder: str = "plots") -> str:
+    return resources.files(f"jaxffn.{folder}").joinpath(name).read_text(encoding="utf-8")
 
 
 class Scene:
@@ -68,6 +69,10 @@ class Scene:
         *self.tiers, self.last = tiers_of(self.model, most)
         if plane.is_slice and model.spec.hidden:
             del self.tiers[0]  # maps of the inputs of a slice would show nothing but slopes
+        else:  # nor has the flag of a missing value any map
+            varies = np.ptp(inputs[0][:, self.tiers[0].units], axis=0) > 0
+            if varies.any():
+                self.tiers[0] = replace(self.tiers[0], units=self.tiers[0].units[varies])
         self.output_note = sentences(surfaces.key_of(self.output, plane), plane.caption)
         self.maps_note = sentences(which_member(model), self._about_maps())
 
@@ -140,6 +145,7 @@ class PageScene:
         palette = colormaps["viridis"](np.arange(256))[:, :3]
         if output.classes:
             palette = surfaces.region_colours(len(output.classes))
+        has_ramp = not (output.classes or self._is_curve)
         return {
             "title": surfaces.title_of(output, scene.plane),
             "outputNote": scene.output_note,
@@ -152,9 +158,7 @@ class PageScene:
             "classes": [
                 [str(label), *self._look(k)] for k, label in enumerate(output.classes[:20])
             ],
-            "range": None
-            if output.classes or self._is_curve
-            else [f"{v:.4g}" for v in self._range],
+            "range": [f"{end:.4g}" for end in self._range] if has_ramp else None,
             "dots": self._dots(set(held_out)),
         }
 
@@ -243,7 +247,7 @@ class PageScene:
 
 def _axis(name: str, limits: np.ndarray) -> dict[str, Any]:
     low, high = limits
-    ticks = [tick for tick in MaxNLocator(5).tick_values(low, high) if low <= tick <= high]
+    ticks = [tick for tick in LOCATOR.tick_values(low, high) if low <= tick <= high]
     return {"name": name, "ticks": [[(t - low) / (high - low), f"{t + 0.0:.6g}"] for t in ticks]}
 
 
