@@ -1,15 +1,19 @@
 """Local paths and URLs behind one small interface."""
 
+import errno
 import glob
+import io
 import os
 import re
 import secrets
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, TypeVar
 
 from jaxffn.errors import MissingExtraError, SpecError, require
 
+T = TypeVar("T")
 Location: TypeAlias = str | os.PathLike[str]
 
 SCHEMES = ("gs", "s3", "az", "file", "memory")
@@ -46,23 +50,65 @@ def _remote(location: Location) -> tuple[Any, str]:
         raise SpecError(f"{url}: a URL must start with one of {', '.join(SCHEMES)}.")
     fsspec = require("fsspec", "remote")
     try:
-        return fsspec.url_to_fs(url)
+        return _asked(fsspec.url_to_fs, url)
     except ImportError as error:
         raise MissingExtraError(f"{url}: {error}") from error
+
+
+def _asked(call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """A store's answer. Each client has errors of its own, which become an OSError here."""
+    try:
+        return call(*arguments, **options)
+    except ImportError:
+        raise
+    except FileNotFoundError as error:
+        raise FileNotFoundError(errno.ENOENT, "no such file or bucket") from error
+    except Exception as error:
+        said = re.sub(r"\?\S*=\S*", "", " ".join(str(error).split()))  # a query may hold a token
+        cause = f"{type(error).__name__}: {said[:400]}".rstrip(":. ")
+        raise OSError(errno.EIO, cause) from error
+
+
+class _RemoteFile(io.RawIOBase):
+    """A store may fail at any read."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return _asked(self._file.seek, offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        return _asked(self._file.readinto, buffer)
+
+    def readall(self) -> bytes:
+        return _asked(self._file.read)
 
 
 def exists(location: Location) -> bool:
     if not is_url(location):
         return os.path.exists(location)
     system, path = _remote(location)
-    return system.exists(path)
+    try:
+        _asked(system.info, path)  # `exists` would take any failure for a no
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise OSError(f"Cannot reach {public(location)}: {error.strerror}.") from error
+    return True
 
 
 def sizes(location: Location) -> dict[str, int]:
     """The size in bytes of a file, or of each file below a folder, in order of name."""
     if is_url(location):
         system, path = _remote(location)
-        found = system.find(path, detail=True)
+        found = _asked(system.find, path, detail=True)
         return {system.unstrip_protocol(name): found[name]["size"] for name in sorted(found)}
     below = _walk(os.fspath(location)) if os.path.isdir(location) else [os.fspath(location)]
     return {name: os.path.getsize(name) for name in sorted(below)}
@@ -92,7 +138,7 @@ def remove(location: Location) -> None:
     with suppress(FileNotFoundError):
         if is_url(location):
             system, path = _remote(location)
-            system.rm_file(path)
+            _asked(system.rm_file, path)
         else:
             os.remove(location)
 
@@ -101,7 +147,7 @@ def reading(location: Location) -> IO[bytes]:
     if not is_url(location):
         return open(location, "rb")
     system, path = _remote(location)
-    return system.open(path, "rb")
+    return io.BufferedReader(_RemoteFile(_asked(system.open, path, "rb")))
 
 
 @contextmanager
@@ -127,14 +173,10 @@ def _atomic(location: Location) -> Iterator[IO[bytes]]:
     location = local(location)  # fsspec would copy a local file into place, which a kill can cut
     if is_url(location):
         system, path = _remote(location)
-        file = system.open(path, "wb", autocommit=False)
-        try:
-            with file:
+        with tempfile.TemporaryDirectory() as folder:  # stores agree only on a whole upload
+            with open(os.path.join(folder, "upload"), "wb") as file:
                 yield file
-        except BaseException:
-            file.discard()
-            raise
-        file.commit()
+            _asked(system.put_file, file.name, path)
     elif is_pipe(location):
         with open(location, "wb") as file:
             yield file
@@ -167,6 +209,7 @@ def check_writable(location: Location) -> None:
     if is_pipe(name):
         return
     probe = f"{name}.{secrets.token_hex(4)}.partial"
-    with named(name), _atomic(probe):
-        pass
-    remove(probe)
+    with named(name):
+        with _atomic(probe):
+            pass
+        remove(probe)

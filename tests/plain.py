@@ -18,7 +18,7 @@ def table_of(source, format=None, **options):
 
 
 def chunks_of(source, format=None, share=(0, 1), from_each_host=lambda own: [own], **options):
-    streaming = Streaming(True, Share(*share), from_each_host, float("inf"))
+    streaming = Streaming(True, [Share(*share)], from_each_host, float("inf"))
     with open_table(Source(source), request_for(format, **options), streaming) as chunks:
         return list(chunks)
 

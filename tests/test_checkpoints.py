@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import faulthandler
 import glob
 import os
 import signal
 import sys
 import time
 import types
+from contextlib import nullcontext
 
 import numpy as np
 import optax
@@ -207,6 +209,32 @@ def test_ctrl_c_then_afresh_then_resumed_then_done(train, tmp_path, monkeypatch,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_a_hangup_saves_the_run_unless_nohup_ignores_it(is_ignored, path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
+    hang_up = after(2, lambda: signal.raise_signal(signal.SIGHUP))
+    with nullcontext() if is_ignored else pytest.raises(SystemExit, match="129"):
+        ffn.fit(SPEC, X, Y, checkpoint=path, callback=hang_up)
+    signal.signal(signal.SIGHUP, before)
+    assert archives.read(path, "checkpoint")[0]["finished"] == is_ignored
+
+
+def test_a_handler_that_python_cannot_see_comes_back(path, tmp_path):
+    with open(tmp_path / "handled", "w") as file:
+        faulthandler.register(signal.SIGTERM, file)
+        ffn.fit(SPEC, X, Y, checkpoint=path)
+        terminate()
+        faulthandler.unregister(signal.SIGTERM)
+    assert "terminate" in (tmp_path / "handled").read_text()
+
+
+def test_training_goes_on_without_its_log(train, tmp_path):
+    process = python("-m", "jaxffn", "train", "spec.yaml", "--out", "out")
+    process.stdout.close()
+    assert process.wait(240) == 0
+    assert ffn.load(tmp_path / "out").history
+
+
 def test_twenty_kills(train, tmp_path):
     ((status, output),) = ended(python(__file__))
     assert status == 0, output

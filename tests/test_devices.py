@@ -120,10 +120,10 @@ def test_cpu_devices_are_used_only_when_asked_for(results):
 @pytest.mark.parametrize(
     ("wanted", "members", "flops", "expected"),
     [
-        (None, 1, 1e6, [1]),
+        (None, 1, 1e7, [1]),
         (None, 1, 2.5e9, [2]),
         (None, 1, 1e12, [4]),
-        (None, 3, 1e6, [1, 1, 1]),
+        (None, 3, 1e7, [1, 1, 1]),
         (None, 9, 1e12, [1, 1, 1, 1]),
         (3, 1, 1e6, [3]),
         (1, 9, 1e12, [1]),
@@ -133,6 +133,17 @@ def test_accelerators_are_used_as_the_job_needs(wanted, members, flops, expected
     monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(platform="tpu")] * 4)
     monkeypatch.setattr(devices, "mesh_of", len)
     assert devices.meshes(wanted, members, flops) == expected
+
+
+def test_a_small_job_runs_on_the_cpu_unasked(monkeypatch):
+    def local_devices(backend="tpu"):
+        return [SimpleNamespace(platform=backend)]
+
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    monkeypatch.setattr(devices, "mesh_of", lambda chosen: chosen[0].platform)
+    assert devices.meshes(None, 1, 1e6) == ["cpu"]
+    assert devices.meshes(1, 1, 1e6) == devices.meshes(None, 1, 1e8) == ["tpu"]
+    assert devices.meshes(None, 10_000, 1e6) == ["tpu"]
 
 
 @pytest.mark.parametrize("count", [0, -1, 1000])
@@ -218,11 +229,25 @@ def test_lowering_for_accelerators(part, dtype, monkeypatch):
             assert exact if dtype == "float32" else types == {"bf16"}, product
 
 
+def test_unknown_options_and_lost_internals_cost_only_speed(monkeypatch):
+    def forget():
+        for cached in (kernels.options, kernels.blocking_cpu, driver.compiled, predictor._compiled):
+            cached.cache_clear()
+
+    expected = ffn.predict_proba(ffn.fit(SPEC, X, Y), MANY)
+    known = dict(kernels.options("cpu", "once"))
+    for options in kernels.OPTIONS["cpu"].values():
+        monkeypatch.setitem(options, "xla_cpu_is_no_more", True)
+    monkeypatch.delattr("jaxlib.xla_client.make_cpu_client")
+    monkeypatch.setitem(sys.modules, "jax.experimental.xla_metadata", None)
+    forget()
+    try:
+        assert_close(ffn.predict_proba(ffn.fit(SPEC, X, Y), MANY), expected)
+        assert kernels.blocking_cpu() is None
+        assert kernels.options("cpu", "once") == known
+    finally:
+        forget()
+
+
 if __name__ == "__main__":
     on_eight_devices(sys.argv[1])
-
-
-@pytest.mark.parametrize("platform", sorted(kernels.OPTIONS))
-def test_this_jax_knows_every_compiler_option(platform):
-    for options in kernels.OPTIONS[platform].values():
-        assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2

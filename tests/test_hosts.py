@@ -5,6 +5,7 @@ import pickle
 import signal
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -37,9 +38,14 @@ WHOLE = ffn.override(SPEC, {"train.batch_size": 1000, "train.validation": 0})
 FILES = ffn.override(
     SPEC, {"data": {"source": "rows", "target": "y", "stream": True}, "train.steps": 200}
 )
+SPLIT = ffn.override(FILES, {"train.batch_size": 1000, "train.steps": 20})
 PATIENT = ffn.override(FILES, {"train.steps": 100_000, "train.patience": 1})
 VARIANTS = [{"train.linear_start": True}, {"train.average": 0.5}]
 RACE = ffn.override(SPEC, {"train.ensemble": {"folds": 3, "budget": 80, "variants": VARIANTS}})
+
+
+def halfway(record):
+    return record["step"] == 10
 
 
 def two(*arguments, folders):
@@ -82,6 +88,9 @@ def as_a_host():
         except SystemExit as exit:
             results["stopped"] = exit.code
         fit("resumed", FILES, checkpoint="checkpoint")
+        fit("from one", SPLIT, checkpoint="from-one")
+        fit("halfway", SPLIT, checkpoint="from-two", callback=halfway)
+        fit("split", SPLIT)
         Path("results").write_bytes(pickle.dumps(results))
 
 
@@ -101,6 +110,7 @@ def folders_in(root):
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     folders = folders_in(tmp_path_factory.mktemp("hosts"))
+    ffn.fit(SPLIT, folders[0] / "rows", checkpoint=folders[0] / "from-one", callback=halfway)
     for status, output in ended(*two(__file__, folders=folders)):
         assert status == 0, output
     return folders
@@ -142,6 +152,14 @@ def test_a_signal_to_one_host_stops_both_and_they_resume_from_the_firsts_file(re
     assert results["stopped"] == 128 + signal.SIGTERM
     np.testing.assert_equal(results["resumed"], results["unbroken"])
     assert [(folder / "checkpoint").exists() for folder in folders] == [True, False]
+
+
+def test_a_streamed_run_resumes_on_more_hosts_and_on_fewer(results, folders):
+    rows = folders[0] / "rows"
+    fewer = ffn.fit(SPLIT, rows, checkpoint=folders[0] / "from-two")
+    for model, expected in [(fewer, results["split"]), (ffn.fit(SPLIT, rows), results["from one"])]:
+        close = partial(np.testing.assert_allclose, atol=1e-5)
+        jax.tree.map(close, (model.params, model.history), expected[:2])
 
 
 def test_when_one_host_dies_the_other_says_so_and_both_resume(tmp_path):

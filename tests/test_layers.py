@@ -9,12 +9,12 @@ import pytest
 import jaxffn as ffn
 
 PACKAGE = Path(ffn.__file__).parent
-PLAIN = {"errors", "files", "text", "batch"}
+PLAIN = {"errors", "files", "text", "batch", "signals"}
 SPEC = PLAIN | {"spec"}
 CORE = SPEC | {"network", "training", "tables", "data", "workflows"}
 EDGES = {"plots", "export", "sklearn"}
 MAY_IMPORT = {
-    **dict.fromkeys(("errors", "text", "batch"), frozenset()),
+    **dict.fromkeys(("errors", "text", "batch", "signals"), frozenset()),
     "files": {"errors"},
     "spec": SPEC,
     "network": SPEC - {"files"},

@@ -158,3 +158,26 @@ def test_each_members_answer_is_in_the_targets_units():
     chances = ffn.predict_proba(model, X, members=True)
     assert_allclose(chances.mean(0), ffn.predict_proba(model, X), atol=1e-6)
     assert_array_equal(ffn.predict(model, X, members=True) == "low", chances[..., 1] > 0.5)
+
+
+def test_an_objective_runs_its_own_spec_in_a_search_and_is_dropped_by_pruning():
+    x = np.linspace(-1, 1, 40)[:, None]
+    spec = ffn.load_spec({"hidden": [{"units": "auto"}], "train": {"steps": 3}})
+
+    def small(params, x, y, key):
+        return ffn.apply(spec, params, x) ** 2
+
+    def search(**space):
+        space = {f"hidden.0.{key}": values for key, values in space.items()}
+        searched = ffn.override(spec, {"search": {"space": space, "folds": 2}})
+        return ffn.search(searched, x, objective=small)
+
+    assert {one.changes["hidden.0.units"] for one in search(units=[2, 3]) if one.scores} == {2, 3}
+    with pytest.raises(ffn.SpecError, match="would ignore a change of activation"):
+        search(activation=["relu", "tanh"])
+    model = ffn.fit(spec, x, objective=small)
+    assert set(model.scores["validation"]) == {"loss"}
+    spec = model.spec
+    pruned = ffn.prune(model, x, x)
+    assert pruned.removed
+    assert pruned.after["rmse"] == pytest.approx(pruned.before["rmse"], rel=0.02)

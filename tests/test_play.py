@@ -110,7 +110,7 @@ def test_a_diverged_run_is_a_message_over_its_last_sound_weights(session):
     replies = [ask(session, "step") for _ in range(5)]
     assert "Lower the learning rate" in replies[-1]["stopped"]
     json.dumps(replies, allow_nan=False)
-    ask(session, learning_rate=0.01)
+    assert weights_of(ask(session, learning_rate=0.01)) == weights_of(replies[-1])
     assert not ask(session, "step")["stopped"]
 
 

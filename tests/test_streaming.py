@@ -115,7 +115,7 @@ def block_bytes():
 def _small_pieces(monkeypatch, block_bytes):
     """Make a few thousand rows span many chunks and blocks, and overflow the sample."""
     monkeypatch.setattr("jaxffn.tables.request.CHUNK_BYTES", 4000)
-    monkeypatch.setattr("jaxffn.training.batches.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("jaxffn.training.batches.SHUFFLED_BYTES", block_bytes)
     monkeypatch.setattr("jaxffn.data.sampling.SAMPLE_ROWS", 0)
 
 
@@ -185,6 +185,15 @@ def test_every_row_is_seen_once_an_epoch_in_a_new_order():
         np.testing.assert_array_equal(np.sort(epoch), NUMBERS + 1)
         assert abs(np.corrcoef(epoch, NUMBERS)[0, 1]) < 0.2
     assert (first != second).mean() > 0.99
+
+
+@pytest.mark.parametrize("block_bytes", [1])
+def test_large_batches_take_many_steps_a_call_and_the_same_rows(monkeypatch):
+    calls, spec = [], spec_of(steps=40, validation=0)
+    model = ffn.fit(spec, [blobs()], progress=lambda *_: calls.append(None))
+    assert len(calls) == 3
+    monkeypatch.setattr("jaxffn.training.batches.FEWEST_STEPS", 2)
+    assert ffn.fit(spec, [blobs()]).history == model.history
 
 
 @pytest.mark.parametrize("block_bytes", [4 * 50 * 600])  # an epoch is one step longer

@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any
 import jaxffn as ffn
 from jaxffn import files
 from jaxffn.cli import paths
-from jaxffn.errors import DataError, DivergenceError, SpecError, log
+from jaxffn.errors import DataError, DivergenceError, ModelFileError, SpecError, log
 from jaxffn.spec.data import ENCODING_FIELDS
 from jaxffn.spec.document import parse_setting
 from jaxffn.spec.loader import SUFFIXES, load_with, locate, override, recipe, shipped, spec_text
@@ -49,13 +49,25 @@ def train(arguments: Namespace) -> None:
             )
             fitted = run(spec, Source(None), job)
         if is_first_host():
-            ffn.save(fitted.model, out)
+            _save(fitted.model, out)
             if arguments.history:
                 ffn.save_history(fitted.model.history, arguments.history)
             print(_summary(fitted))
             log.info("Wrote %s", files.public(out))
             if arguments.out_of_fold:
                 _write_out_of_fold(fitted.model, arguments.out_of_fold)
+
+
+def _save(model: "ffn.Model", out: str) -> None:
+    """A store that fails at the last moment must not cost the model."""
+    try:
+        ffn.save(model, out)
+    except ModelFileError as error:
+        if not files.is_url(out):
+            raise
+        with paths.chosen(None, model.spec.name, ".safetensors") as instead:
+            ffn.save(model, instead)
+        raise ModelFileError(f"{error} The model is in {instead} instead.") from error
 
 
 def _destination(stack: ExitStack, arguments: Namespace, spec: Spec) -> str:

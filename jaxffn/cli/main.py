@@ -2,16 +2,19 @@
 
 import argparse
 import gc
+import io
 import logging
 import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from jaxffn import __version__
 from jaxffn.errors import BAD_INPUT, each_notice_once, log
+from jaxffn.signals import endings
 
 TASKS = ("classification", "multilabel", "regression")
 
@@ -136,11 +139,25 @@ class _Notices(logging.Handler):
         print(record.getMessage(), file=sys.stderr)  # a progress bar swaps in its own stream
 
 
+class _Log(io.FileIO):
+    """A closed pipe or a lost terminal is no reason to stop work."""
+
+    def write(self, content: Any) -> int:
+        with suppress(OSError):
+            return super().write(content)
+        return len(content)
+
+
 def program() -> None:
+    if sys.stderr:
+        stream = io.BufferedWriter(_Log(sys.stderr.fileno(), "w", closefd=False))
+        encoding = sys.stderr.encoding
+        sys.stderr = io.TextIOWrapper(stream, encoding, "backslashreplace", line_buffering=True)
     # Importing and tracing make a million long-lived objects, which need no collecting.
     gc.set_threshold(200_000)
     # As an exception, a signal leaves no half-written file behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in endings():
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -55,7 +55,7 @@ def joined(arguments: Namespace) -> Iterator[None]:
             count,
             index,
             cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", address),
             heartbeat_timeout_seconds=30,
         )
     try:

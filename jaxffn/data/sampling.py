@@ -11,12 +11,14 @@ from jaxffn.data.statistics import GOLDEN
 from jaxffn.data.targets import targets_of
 from jaxffn.errors import DataError
 from jaxffn.spec.schema import Spec
+from jaxffn.tables.request import SHARE_ROWS
 from jaxffn.tables.table import Table
 
 SAMPLE_ROWS = 100_000
 SAMPLE_VALUES = 2_000_000
 MOST_CLASSES = 20_000
 TEST, VALIDATION, TRAIN, UNUSED = range(4)
+HELD_OUT = (TEST, VALIDATION)
 
 
 class Sample(NamedTuple):
@@ -51,14 +53,14 @@ def split_keys(spec: Spec, chunk: Table, random: np.random.Generator) -> np.ndar
     return random.random(len(chunk))
 
 
-def key_generator(spec: Spec, host: int) -> np.random.Generator:
-    return np.random.default_rng([spec.train.seed, host])
+def key_generator(spec: Spec, share: int) -> np.random.Generator:
+    return np.random.default_rng([spec.train.seed, share])
 
 
-def sampled(spec: Spec, chunks: Iterable[Table], host: int) -> Sample | None:
-    """A uniform sample of one host's chunks, and a row of every class, however rare."""
-    for_keys = key_generator(spec, host)
-    for_lots = np.random.default_rng([spec.train.seed, host, 1])
+def sampled(spec: Spec, chunks: Iterable[Table], share: int) -> Sample:
+    """A uniform sample of one share's chunks, and a row of every class, however rare."""
+    for_keys = key_generator(spec, share)
+    for_lots = np.random.default_rng([spec.train.seed, share, 1])
     parts: list[Sample] = []
     labels: set[object] = set()
     lot_limit, key_limit, rows_waiting, keys_waiting = 1.0, np.inf, 0, 0
@@ -83,7 +85,7 @@ def sampled(spec: Spec, chunks: Iterable[Table], host: int) -> Sample | None:
                 lot_limit = whole.lots[whole.drawn].max()
             if len(whole.lowest) == _most_keys(spec):
                 key_limit = whole.lowest[-1]
-    return merged(spec, parts) if parts else None
+    return merged(spec, parts)
 
 
 def _firsts(chunk: Table, labels: set[object]) -> np.ndarray:
@@ -140,7 +142,8 @@ class Cuts(NamedTuple):
         """TEST, VALIDATION or TRAIN for each row of a table."""
         trains = keys >= self.validation
         if self.scattered is not None:
-            trains = (keys >= self.test) & (table.row_numbers * GOLDEN % 1 >= self.scattered)
+            lots = table.row_numbers % SHARE_ROWS * GOLDEN % 1
+            trains = (keys >= self.test) & (lots >= self.scattered)
         places = (keys >= self.test).astype(np.int8) + trains
         return np.where(np.isin(keys, self.spared), TRAIN, places)
 

@@ -24,6 +24,7 @@ from jaxffn.spec.losses import CrossEntropy, Squared
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.sources import Rows
 from jaxffn.tables.table import Column, Table
+from jaxffn.training.devices import host_cpu
 from jaxffn.training.kernels import compiled_once
 from jaxffn.training.optimizers import on_frozen
 from jaxffn.workflows.model import Model, check_model, member
@@ -87,7 +88,7 @@ def backward(
     _check(network.spec, table, learning_rate)
     y, spec = _encoded_target(network, table, target), network.spec
     params = jax.tree.map(lambda leaf: np.asarray(leaf, float), network.params)
-    with jax.enable_x64(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.enable_x64(), jax.default_device(host_cpu()):
         exact = spec.model_copy(update={"dtype": "float64"})
         found = jax.device_get(_compiled_pass()(exact, params, model.encoding.inputs(table), y))
     updated = None
@@ -169,6 +170,8 @@ def _loss(model: Model, show: Board, found: _Pass, y: np.ndarray, target: Any) -
     spec, head, output = model.spec, model.head, found.layers[-1].values
     shown = ", ".join(map(str, np.ravel(np.array(target, object))))
     yield f"Loss: {spec.loss_function.name}, with the target {shown}"
+    if spec.dtype == "bfloat16":
+        yield "  From here on, products are exact, so the sums differ a little from those above."
     if model.classes is None and model.encoding.targets.is_scaled:
         yield f"  As the network scales it, the target is {', '.join(map(show, y[0]))}."
     steps = ""

@@ -11,6 +11,7 @@ from jaxffn.explain.neurons import CONSTANT, Inputs, Survey, input_table, survey
 from jaxffn.network.params import MATRICES, Params, dtype_of, stack
 from jaxffn.spec.layers import CustomActivation
 from jaxffn.spec.loader import override
+from jaxffn.spec.losses import Own
 from jaxffn.spec.schema import Spec
 from jaxffn.tables.frames import numeric_array
 from jaxffn.tables.sources import Rows
@@ -141,4 +142,6 @@ def _resized(spec: Spec, params: Params) -> Spec:
             if isinstance(getattr(layer, name), tuple):
                 # By way of text, a float32 becomes 0.1 rather than 0.10000000149.
                 changes[f"{key}.{name}"] = arrays[name].astype(str).astype(float).tolist()
+    if spec.objective:  # whose function runs the old network
+        spec = spec.model_copy(update={"loss": Own(name="own_objective")})
     return override(spec, changes)

@@ -5,9 +5,9 @@ const CURVES = [["training", INK], ["held out", "#d55e00"]];
 
 let scene, state, shownSettings, playing = false, queue = Promise.resolve(), looking;
 
-/** Requests go one at a time, in order. */
+/** Requests go one at a time, in order. One that builds on the last answer is a function. */
 function ask(request) {
-  const answered = queue.then(() => send(request));
+  const answered = queue.then(() => send(request instanceof Function ? request() : request));
   queue = answered.catch(() => {});
   return answered;
 }
@@ -159,6 +159,7 @@ async function traceRow(row) {
 }
 
 const widths = () => [...$("layers").children].map((input) => input.valueAsNumber || 0);
+const reshape = (edit) => ask(() => ({ action: "change", change: { hidden: edit(state.settings.hidden) } }));
 
 $("play").onclick = () => (playing ? pause() : setPlaying(true));
 for (const action of ["step", "reset", "reseed"]) $(action).onclick = () => (setPlaying(false), ask({ action }));
@@ -172,8 +173,8 @@ $("across").onchange = $("up").onchange = () => {
 $("penalty").onchange = $("strength").onchange = () => change({ penalty: [$("penalty").value, Number($("strength").value)] });
 $("features").onchange = () => change({ features: [...$("features").querySelectorAll(":checked")].map((box) => box.value) });
 $("layers").onchange = () => change({ hidden: widths() });
-$("more").onclick = () => change({ hidden: [...widths(), widths().at(-1) ?? 4] });
-$("fewer").onclick = () => change({ hidden: widths().slice(0, -1) });
+$("more").onclick = () => reshape((hidden) => [...hidden, hidden.at(-1) ?? 4]);
+$("fewer").onclick = () => reshape((hidden) => hidden.slice(0, -1));
 $("copy").onclick = () => pause().then(() => navigator.clipboard.writeText($("yaml").textContent));
 addEventListener("resize", () => state && drawCurves());
 ask({ action: "look" });

@@ -101,7 +101,7 @@ class Session:
             spec = controls.unwritten(settings.spec)
             settings = controls.on_columns(spec, settings.numbers, change.columns)
         settings = replace(settings, spec=controls.changed(settings, change))
-        if change.keeps_weights and self._is_touched and not self._failure:
+        if change.keeps_weights and self._is_touched:
             self._go_on(settings, self._model.params)
         else:
             self._start(settings)

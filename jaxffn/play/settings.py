@@ -80,7 +80,8 @@ class Settings:
     def shown(self, has_table: bool) -> dict[str, Any]:
         """The controls' values and choices."""
         spec, optimizer, first = self.spec, dict(self.spec.train.optimizer), self.spec.layers[0]
-        activation = spec.hidden[0].activation.name if spec.hidden else None
+        names = {layer.activation.name for layer in spec.hidden}
+        activation = "several" if len(names) > 1 else next(iter(names), None)
         return {
             "dataset": self.dataset,
             "noise": self.data.noise if self.dataset in GENERATED else None,
@@ -103,6 +104,8 @@ def for_one_network(spec: Spec) -> Spec:
     """The spec as the playground trains it: one network, for as long as it is watched."""
     if spec.embedding:
         raise SpecError("The playground has no embedding. For a table, pass it with --target.")
+    if spec.widths[0] not in (None, 2) and not (spec.data and spec.data.source):
+        raise SpecError(f"The playground draws two inputs, but the spec has {spec.widths[0]}.")
     kept = ("optimizer", "batch_size", "clip_norm", "class_weight", "seed")
     train = {key: value for key, value in plain(spec.train).items() if key in kept}
     changes: dict[str, Any] = {"train": train | {"keep": "last"}, "search": None}
@@ -152,13 +155,10 @@ def on_columns(spec: Spec, numbers: tuple[str, ...], columns: tuple[str, ...]) -
             "other_columns": "ignore",
             "exclude": [name for name in data.exclude if name in columns and features],
             "features": features,
+            "components": None,
+            "stream": False,
         }
-        section = {
-            key: v for key, v in section.items() if v != [] and v != () and key != "components"
-        }
-        spec = override(
-            spec, {"data": section | {"stream": False}, **({"inputs": None} if spec.inputs else {})}
-        )
+        spec = override(spec, {"data": section, "inputs": None})
     return Settings(spec, (columns[0], columns[1]), numbers)
 
 
@@ -170,6 +170,7 @@ def with_dataset(spec: Spec, name: str, own: Spec | None) -> Spec:
     changes: dict[str, Any] = meaning | {"data": {"source": name}, "train.class_weight": None}
     if own and name == OWN:
         changes |= {key: getattr(own, key) for key in (*meaning, "data")}
+        changes["train.class_weight"] = own.train.class_weight
     return override(unwritten(spec), changes | _OPEN | {"train.validation": _held_out(name)})
 
 
@@ -228,7 +229,12 @@ def _features(settings: Settings, chosen: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _layers(spec: Spec, widths: tuple[int, ...]) -> list[dict[str, Any]]:
-    """A new layer is like the last. A residual connection would tie the widths."""
-    layers = [plain(layer) for layer in spec.hidden] or [{"activation": "tanh"}]
-    layers = [{key: value for key, value in one.items() if key != "residual"} for one in layers]
-    return [layers[min(i, len(layers) - 1)] | {"units": units} for i, units in enumerate(widths)]
+    """A new layer is like the last. A residual connection stays while its ends are as wide."""
+    old, layers = [plain(layer) for layer in spec.hidden] or [{"activation": "tanh"}], []
+    for i, units in enumerate(widths):
+        layer = old[min(i, len(old) - 1)] | {"units": units}
+        start = i - layer.get("residual", 0)
+        if start < 0 or widths[start] != units:
+            del layer["residual"]
+        layers.append(layer)
+    return layers

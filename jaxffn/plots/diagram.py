@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
+from matplotlib.text import Text
 from matplotlib.typing import ColorType
 
 from jaxffn.errors import DataError
@@ -114,12 +115,26 @@ class Sheet:
         self.floor = 0.25 + 0.15 * (note.count("\n") + 1)
         headings = 0.5 + 0.14 * max(tier.detail.count("\n") for tier in tiers)
         self.height = self.floor + body + headings
+        self._is_own = ax is None
         if ax is None:
             ax = style.Picture((width, self.height), facecolor="white").add_axes((0, 0, 1, 1))
         self.figure, self.axes = style.figure_of(ax), ax
         ax.set(xlim=(0, width), ylim=(0, self.height), autoscale_on=False, aspect="equal")
         self.axes.set_axis_off()
         self.axes.text(0.12, 0.1, note, va="bottom", gid=style.NOTE, **plain(8.5, GREY))
+
+    def finished(self, *insets: Axes) -> Figure:
+        """On a user's axes, the text shrinks with the drawing, and has no say in the layout."""
+        if not self._is_own:
+            self.axes.apply_aspect()
+            scale = min(self.axes.bbox.height / self.figure.dpi / self.height, 1)
+            for axes in (self.axes, *insets):
+                for text in axes.findobj(Text):
+                    text.set(fontsize=float(text.get_fontsize()) * scale, in_layout=False)
+            for inset in insets:
+                inset.tick_params(labelsize=8.5 * scale)
+                inset.set_in_layout(False)
+        return self.figure
 
     def heading(self, tier: Tier, across: float) -> None:
         up = self.height - 0.27
@@ -190,7 +205,7 @@ def network(model: Model, x: Rows | None = None, *, ax: Axes | None = None) -> F
         sheet.axes.text(across - radius - 0.07, up, name, ha="right", va="center", **plain(9.5))
     for name, (across, up) in zip(outputs, nodes[-1], strict=True):
         sheet.axes.text(across + radius + 0.07, up, name, ha="left", va="center", **plain(9.5))
-    return sheet.figure
+    return sheet.finished()
 
 
 def _values(model: Model, row: Rows) -> list[np.ndarray]:
@@ -286,6 +301,6 @@ def _number_edge(sheet: Sheet, line: np.ndarray, weight: float) -> None:
     else:
         colour = GREY
         sheet.axes.plot(*line.T, ":", color=PALE, linewidth=1, zorder=0)
-    across, up = 0.73 * line[0] + 0.27 * line[1]
+    across, up = 0.78 * line[0] + 0.22 * line[1]
     look = plain(9, colour, ha="center", va="center", bbox=style.backing(1))
     sheet.axes.text(across, up, _rounded(weight), **look)

@@ -36,7 +36,8 @@ def neuron_maps(
     """Each neuron's value and boundary, and then the output's. Arguments are as for `regions`."""
     sample = sample_if_any(model, x, y)
     scene = Scene(model, plane_of(model, sample, columns), output, MOST_MAPS)
-    return _NeuronMaps(scene, remarks_on(model, sample), ax).sheet.figure
+    drawn = _NeuronMaps(scene, remarks_on(model, sample), ax)
+    return drawn.sheet.finished(drawn.panel)
 
 
 class _NeuronMaps:

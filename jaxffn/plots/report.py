@@ -171,11 +171,13 @@ def _maps(
     plane, outputs = plane_of(model, sample, dots=rows), _outputs(model)
     axes = " and ".join(plane.names)
     has_maps = is_flat(model) or bool(model.spec.hidden)
-    if model.members or len(outputs) > 1 or not has_maps:  # else the maps end in this very picture
-        about = f"The model's answers over {axes}"
-        yield _div("pictures", *(_picture(draw_regions(model, plane, i), about) for i in outputs))
     if has_maps:
         yield _scene(model, plane, remarks)
+    if has_maps and not model.members:  # the maps end in the first one's picture
+        outputs = outputs[1:]
+    if outputs:
+        about = f"The model's answers over {axes}"
+        yield _div("pictures", *(_picture(draw_regions(model, plane, i), about) for i in outputs))
 
 
 def _network(model: Model) -> Iterator[str]:

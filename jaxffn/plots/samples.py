@@ -39,6 +39,8 @@ class Output:
             return names[0] if len(names) == 1 else "class"
         if len(names) == self.count:
             return names[self.index]
+        if self.targets.classes:
+            return f"label {self.targets.classes[self.index]}"
         return f"output {self.index + 1}" if self.count > 1 else "y"
 
     @property

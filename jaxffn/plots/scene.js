@@ -115,7 +115,8 @@ class Scene {
   legend() {
     const { target, classes, range, dots } = this.layout;
     const legend = element("div", "legend", element("span", "", `${target}:`));
-    for (const [label, colour, marker] of classes) legend.append(keyed(label, marker, colour));
+    for (const [label, colour, marker] of classes.slice(0, 30)) legend.append(keyed(label, marker, colour));
+    if (classes.length > 30) legend.append(`and ${classes.length - 30} more`);
     if (range) {
       const ramp = Object.assign(element("canvas", "ramp"), { width: 256, height: 1 });
       const image = new ImageData(256, 1);
@@ -124,7 +125,7 @@ class Scene {
       legend.append(element("span", "", range[0], ramp, range[1]));
     }
     if (dots.some((dot) => dot[5])) {
-      legend.append(keyed("training", "o", "#616e7c"), keyed("held out", "o", "white", "#616e7c"));
+      legend.append(keyed("training", "o", "#616e7c"), range ? keyed("held out", "s", "#616e7c") : keyed("held out", "o", "white", "#616e7c"));
     }
     legend.hidden = legend.children.length === 1;
     return legend;
@@ -218,8 +219,9 @@ class Scene {
     const [context, pixel] = contextOf(this.dots, this.canvas.clientWidth);
     this.radius = pixel * Math.min(Math.max(this.canvas.clientWidth / 6 / Math.sqrt(dots.length), 2.2), 6);
     for (const [, x, y, colour, marker, isHeldOut] of dots) {
-      if (isHeldOut) mark(context, x, y, 0.9 * this.radius, marker, "white", colour, 1.4 * pixel);
-      else mark(context, x, y, this.radius, marker, colour, this.layout.range ? INK : "white", 0.6 * pixel);
+      if (this.layout.range) mark(context, x, y, this.radius, isHeldOut ? "s" : "o", colour, isHeldOut ? INK : "white", 0.8 * pixel);
+      else if (isHeldOut) mark(context, x, y, 0.9 * this.radius, marker, "white", colour, 1.4 * pixel);
+      else mark(context, x, y, this.radius, marker, colour, "white", 0.6 * pixel);
     }
     if (this.frame) this.draw(this.frame);
   }

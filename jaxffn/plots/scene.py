@@ -155,9 +155,7 @@ class PageScene:
             "mapPalette": _bytes(255 * SIGNED(np.arange(256))[:, :3]),
             "outputPalette": _bytes(255 * palette),
             "target": output.name,
-            "classes": [
-                [str(label), *self._look(k)] for k, label in enumerate(output.classes[:20])
-            ],
+            "classes": [[str(label), *self._look(k)] for k, label in enumerate(output.classes)],
             "range": [f"{end:.4g}" for end in self._range] if has_ramp else None,
             "dots": self._dots(set(held_out)),
         }

@@ -1,6 +1,7 @@
 """Colours that colour-blind readers can tell apart, and text that stays text."""
 
 import io
+import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -70,7 +71,7 @@ def chart(
     """A figure with one pair of axes, a title, and a note on what is drawn; or the user's axes."""
     if ax is not None:
         figure, axes = figure_of(ax), ax
-        axes.set_title(title, loc="right", **plain(10, weight="bold"))  # a legend takes the left
+        axes.set_title(title, loc="left", **plain(10, weight="bold"))
     else:
         figure = Picture(size, layout="constrained", facecolor="white")
         axes = figure.add_subplot(facecolor="white")
@@ -119,3 +120,7 @@ def legend(axes: Axes, handles: Sequence[Artist], names: Sequence[object], title
     box.get_title().set(**plain(9, GREY))
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=label, **plain(9))
+    heading = axes.get_title("left")
+    if heading:  # on a user's axes, where it must make room
+        lines = math.ceil(len(labels) / across) + bool(title)
+        axes.set_title(heading, loc="left", pad=8 + 14 * lines, **plain(10, weight="bold"))

@@ -104,7 +104,7 @@ def plane_of(
         plane = column_plane(encoding, tuple(encoding.columns), table)
     else:
         plane = _component_plane(encoding, table)
-    return framed(plane, sample, dots)
+    return framed(plane, sample, dots and Output(model).has_targets)
 
 
 def framed(plane: Plane, sample: Sample | None, dots: bool = True) -> Plane:

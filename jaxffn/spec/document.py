@@ -23,6 +23,7 @@ MAX_VALUES = 2_000_000  # counted with every alias expanded
 
 Problem: TypeAlias = tuple[Path, str]
 
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML may be built without libyaml
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WORDS_OF_FLOATS = {".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}(_[0-9]{3}){0,9}")
@@ -96,7 +97,7 @@ def parse(text: str, name: str, at: Path = ()) -> Document:
         text = _RAW_IN_JSON_ONLY.sub(lambda raw: f"\\u{ord(raw[0]):04x}", text)
     document = Document(name)
     try:
-        _Builder(document, yaml.parse(text, yaml.CSafeLoader)).run(at)
+        _Builder(document, yaml.parse(text, _LOADER)).run(at)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         mark = error.context_mark

@@ -1,6 +1,6 @@
 """The specs that one spec stands for: an ensemble's variants and a search's candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -23,7 +23,23 @@ def variants(spec: Spec) -> list[Spec]:
                 "rows it sees. Variants may differ only in how they start and train."
             )
         found.append(variant)
+    if spec.objective:
+        check_one_forward_pass(found)
     return found
+
+
+def check_one_forward_pass(specs: Iterable[Spec]) -> None:
+    """An objective runs the network by a spec of its own, and would ignore such differences."""
+
+    def passes(spec: Spec) -> Hashable:
+        hidden = {(layer.activation, layer.dropout, layer.residual) for layer in spec.hidden}
+        return frozenset(hidden), spec.output.activation, spec.dtype
+
+    if len(set(map(passes, specs))) > 1:
+        raise SpecError(
+            "An objective runs the network itself, so it would ignore a change of activation, "
+            "dropout, residual or dtype. Train each of those with an objective of its own."
+        )
 
 
 def _shared(spec: Spec) -> Any:

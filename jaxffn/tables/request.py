@@ -18,8 +18,12 @@ VERBATIM = "\0verbatim"
 """The key of the column that `Request.verbatim` names."""
 
 
+SHARE_ROWS = 2**40
+"""The positions of each share's rows start at a multiple of this."""
+
+
 class Share(NamedTuple):
-    """One host's part of a source."""
+    """One host's part of a source. A run keeps the shares of the hosts that it began on."""
 
     host: int = 0
     hosts: int = 1

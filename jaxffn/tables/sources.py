@@ -5,7 +5,7 @@ import pickle
 import shutil
 import tempfile
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from jaxffn.spec.data import BUILT_IN, Data
 from jaxffn.tables import datasets, extra_rows
 from jaxffn.tables.cells import Survey, note_codes
 from jaxffn.tables.frames import is_batches, read_frame, with_given
-from jaxffn.tables.request import Request, Share, rows_per_chunk
+from jaxffn.tables.request import SHARE_ROWS, Request, Share, rows_per_chunk
 from jaxffn.tables.table import Table
 
 STREAMED_BYTES = 2e9
@@ -58,7 +58,8 @@ class Streaming(NamedTuple):
 
     wanted: bool | None
     """None leaves it to the source's kind and size."""
-    share: Share
+    shares: Sequence[Share]
+    """This host's."""
     from_each_host: Callable[[Any], list[Any]]
     enough: float
     """How many rows to take from batches that may never end."""
@@ -130,12 +131,12 @@ def scan_table(x: Any, request: Request) -> Iterator[Table]:
     """Chunks as they are read, for a request that names the kinds of its columns."""
     with ExitStack() as stack:
         if request.format.extra_rows == "skip":  # a total shows only once all rows are read
-            streaming = Streaming(True, Share(), lambda own: [own], np.inf)
+            streaming = Streaming(True, [Share()], lambda own: [own], np.inf)
             yield from stack.enter_context(open_table(Source(x), request, streaming))
             return
         reading, survey = _Reading(stack, Source(x), request), Survey(request)
         totals, latest = extra_rows.Totals(request), list[Table]()
-        for chunk in reading.chunks(request, Share(), chunked=True):
+        for chunk in reading.chunks(request, [Share()], chunked=True):
             yield from latest
             survey.add(chunk)
             survey.settle(reading.name)
@@ -203,7 +204,7 @@ class _Reading:
         if streamed:
             return np.inf if self.is_held else 0
         # A compressed file's size shows only as it is read. Hosts must agree beforehand.
-        may_stream = streaming and streaming.wanted is None and streaming.share.hosts == 1
+        may_stream = streaming and streaming.wanted is None and streaming.shares[0].hosts == 1
         alone = self.source.y is None and self.source.weight is None
         return STREAMED_BYTES if may_stream and self.is_file and alone else np.inf
 
@@ -222,11 +223,11 @@ class _Reading:
                 f"{self.name} would take {gigabytes:,.0f} GB, over half of this machine's "
                 "memory. Pass a part of it; fit (data.stream) and jaxffn predict can take it all."
             )
-        request, share = self.request, streaming.share if streaming else Share()
+        request, shares = self.request, streaming.shares if streaming else [Share()]
         while True:
             survey, rows = Survey(request), 0
             endless = streaming and self.is_batches and not hasattr(self.source.x, "__len__")
-            for chunk in self.chunks(request, share, chunked=bool(streaming)):
+            for chunk in self.chunks(request, shares, chunked=bool(streaming)):
                 survey.add(chunk)
                 store.append(chunk)
                 rows += len(chunk)
@@ -239,8 +240,13 @@ class _Reading:
             request = replace(request, kinds={**request.kinds, **survey.miscast})
             store.clear()
 
-    def chunks(self, request: Request, share: Share, chunked: bool) -> Iterator[Table]:
-        self._starts, self._chunks, start = [], [], 0
+    def chunks(self, request: Request, shares: Sequence[Share], chunked: bool) -> Iterator[Table]:
+        self._starts, self._chunks = [], []
+        for share in shares[:1] if self.is_batches else shares:  # batches are each host's own
+            yield from self._numbered(request, share, chunked)
+
+    def _numbered(self, request: Request, share: Share, chunked: bool) -> Iterator[Table]:
+        start = share.host * SHARE_ROWS
         for chunk in self._read(request, share, chunked):
             previous = self._chunks[-1].name if self._chunks else None
             self._starts.append(start)

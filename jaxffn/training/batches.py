@@ -17,16 +17,25 @@ from jaxffn.network.heads import Terms, head_of
 from jaxffn.network.params import Params, count_in_use, dtype_of, extra_of, merge, shapes, written
 from jaxffn.spec.schema import Spec, Train
 from jaxffn.training.baselines import Linear, linear_model
-from jaxffn.training.devices import aligned_zeros, bucket, from_each_host, place, portable, round_up
+from jaxffn.training.devices import (
+    aligned_zeros,
+    bucket,
+    from_each_host,
+    is_cpu,
+    place,
+    portable,
+    round_up,
+)
 from jaxffn.training.loop import PARTS, Validation
 from jaxffn.training.starts import linear_layers, unused_codes
 
 BLOCK_ROWS = 2**17
-BLOCK_BYTES = 2**23  # of a streamed block's inputs
+SHUFFLED_BYTES = 2**23  # of the streamed inputs that are shuffled together
+FEWEST_STEPS, MOST_BYTES = 16, 2**28  # in a streamed block
 AUTO_BATCHES = {0: 128, 1024: 256, 8192: 512, 16_384: 1024}  # from so many training rows
 LINEAR_ROWS = 20_000  # that a linear start is fitted on
 SAMPLE_VALUES = 2**24  # of the rows that any start is fitted on
-STRIPES = 256  # a streamed block mixes this many runs of rows, from all over the data
+STRIPES = 256  # one shuffle of a stream mixes this many runs of rows, from all over the data
 
 
 class Stream(Protocol):
@@ -34,6 +43,8 @@ class Stream(Protocol):
 
     counts: tuple[int, ...]
     """How many each host has."""
+    shares: tuple[int, ...]
+    """How many each had when the run began."""
 
     def read(self, starts: np.ndarray, stops: np.ndarray) -> Batch:
         """These ranges of this host's rows, one after another."""
@@ -106,7 +117,10 @@ class Member:
     @cached_property
     def plan(self) -> Plan:
         stream = self.dataset.stream
-        return plan_of(self.spec.train, stream.counts if stream else (len(self.train),))
+        plan = plan_of(self.spec.train, stream.shares if stream else (len(self.train),))
+        if stream and stream.counts != stream.shares:  # other hosts take the same steps
+            return plan._replace(batch=math.ceil(max(stream.counts) / plan.epoch))
+        return plan
 
     @property
     def patience(self) -> int | None:
@@ -227,7 +241,7 @@ def validation_of(members: Sequence[Member], mesh: Mesh, batch_sized: bool) -> V
     if batch_sized:
         size = max(members[0].plan.batch, 32)
     else:
-        size = min(bucket(most), 256 if mesh.devices.flat[0].platform == "cpu" else 8192)
+        size = min(bucket(most), 256 if is_cpu(mesh) else 8192)
     size = round_up(size, mesh.size)
     order = np.full((len(members), round_up(bucket(most), size)), dataset.padding, np.int32)
     for row, member in zip(order, members, strict=True):
@@ -259,35 +273,52 @@ def _in_memory(members: Sequence[Member], mesh: Mesh, step: int) -> Block:
 
 
 def _streamed(stream: Stream, members: Sequence[Member], mesh: Mesh, step: int) -> Block:
-    """A part of an epoch. Each host spreads its own rows, however many, evenly over the steps."""
+    """One or more shuffles: enough that a call's own cost is small beside their steps."""
     held, plan = members[0].dataset.rows, members[0].plan
-    own = stream.counts[jax.process_index()]
     row_bytes = members[0].spec.sizes[0] * held.numbers.itemsize
-    room = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes) // plan.batch)
-    # Blocks are of even size: a short last one would hold a few stripes, perhaps all of one class.
-    blocks, epoch = math.ceil(plan.epoch / room), step // plan.epoch
-    number = step % plan.epoch * blocks // plan.epoch
-    begin, end = (math.ceil(n * plan.epoch / blocks) for n in (number, number + 1))
-    bounds = np.arange(begin, end + 1) * own // plan.epoch  # of each step's rows
-    stripe = max(1, own // (blocks * STRIPES))
-    read = stream.read(*_ranges(own, stripe, epoch, bounds[0], bounds[-1]))
+    room = max(1, min(BLOCK_ROWS, SHUFFLED_BYTES // row_bytes) // plan.batch)  # steps a shuffle
+    wanted = math.ceil(FEWEST_STEPS / room) if is_cpu(mesh) else FEWEST_STEPS
+    shuffles = max(1, min(wanted, MOST_BYTES // (room * plan.batch * row_bytes)))
 
-    padding = room * plan.batch
+    padding, width = shuffles * room * plan.batch, round_up(plan.batch, len(mesh.local_devices))
     rows = Batch(*(aligned_zeros((padding + 1, *a.shape[1:]), a.dtype) for a in held))
-    for into, values, template in zip(rows, read, held, strict=True):
-        into[: len(values)] = values.reshape(len(values), *into.shape[1:])  # a host may have none
-        into[-1] = template[-1]
-
-    width = round_up(plan.batch, len(mesh.local_devices))
-    order = np.full((len(members), room, width), padding, np.int32)
-    filled = np.arange(width)[None] < np.diff(bounds)[:, None]
-    first = epoch * plan.epoch + begin
-    for batches, member in zip(order, members, strict=True):
-        random = np.random.default_rng([member.spec.train.seed, first, jax.process_index()])
-        batches[: end - begin][filled] = random.permutation(len(read.weight))
+    order = np.full((len(members), shuffles * room, width), padding, np.int32)
+    first = last = _shuffle(plan, room, step).start
+    for start in range(0, padding, room * plan.batch):
+        steps = _shuffle(plan, room, last)
+        read, sizes = _rows_for(stream, plan, room, steps)
+        for into, values, template in zip(rows, read, held, strict=True):
+            into[start : start + len(values)] = values.reshape(len(values), *into.shape[1:])
+            into[-1] = template[-1]
+        filled = np.arange(width)[None] < sizes[:, None]
+        for batches, member in zip(order, members, strict=True):
+            random = np.random.default_rng([member.spec.train.seed, last, jax.process_index()])
+            own = batches[last - first : steps.stop - first]
+            own[filled] = start + random.permutation(len(read.weight))
+        last = steps.stop
+        if last >= plan.total:
+            break
     # A host's devices read only their own columns of the order, so the others may hold anything.
-    order = np.tile(order, len(stream.counts))
-    return Block(first, first + end - begin, *place((rows, order), mesh))
+    return Block(first, last, *place((rows, np.tile(order, len(stream.counts))), mesh))
+
+
+def _shuffle(plan: Plan, room: int, step: int) -> range:
+    """The steps whose rows are shuffled with this one's.
+
+    An epoch is cut evenly: a short last part would hold a few stripes, perhaps all of one class.
+    """
+    parts, (epoch, within) = math.ceil(plan.epoch / room), divmod(step, plan.epoch)
+    number = within * parts // plan.epoch
+    begin, end = (math.ceil(n * plan.epoch / parts) for n in (number, number + 1))
+    return range(epoch * plan.epoch + begin, epoch * plan.epoch + end)
+
+
+def _rows_for(stream: Stream, plan: Plan, room: int, steps: range) -> tuple[Batch, np.ndarray]:
+    """And how many each step gets. A host spreads its rows, however many, evenly over an epoch."""
+    own, (epoch, begin) = stream.counts[jax.process_index()], divmod(steps.start, plan.epoch)
+    bounds = np.arange(begin, begin + len(steps) + 1) * own // plan.epoch
+    stripe = max(1, own // (math.ceil(plan.epoch / room) * STRIPES))
+    return stream.read(*_ranges(own, stripe, epoch, bounds[0], bounds[-1])), np.diff(bounds)
 
 
 def _ranges(

@@ -12,12 +12,15 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import DTypeLike
 
 from jaxffn.errors import SpecError
+from jaxffn.training.kernels import wait_for_hosts
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 WORTH_A_DEVICE = 1e9
 """Arithmetic in a step, for each accelerator, below which exchanging gradients costs more."""
+WORTH_AN_ACCELERATOR = 3e6
+"""Arithmetic in a step or a call, which a CPU's core ends before an accelerator has begun."""
 
 
 def cores() -> int:
@@ -27,6 +30,18 @@ def cores() -> int:
 def mesh_of(devices: Sequence[Any]) -> Mesh:
     """Devices that split each batch's rows."""
     return Mesh(np.array(devices), ("rows",), axis_types=(AxisType.Auto,))
+
+
+def is_cpu(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform == "cpu"
+
+
+def host_cpu() -> Any:
+    """Or the first accelerator, if JAX_PLATFORMS leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
 
 
 def local_devices(wanted: int | None) -> list[Any]:
@@ -46,6 +61,9 @@ def meshes(wanted: int | None, members: int, flops: float) -> list[Mesh]:
             raise SpecError(f"A job on several hosts uses all {jax.device_count()} devices.")
         return [mesh_of(sorted(jax.devices(), key=lambda d: (d.process_index, d.id)))]
     devices = local_devices(wanted)
+    is_small = flops * math.ceil(members / cores()) < WORTH_AN_ACCELERATOR
+    if wanted is None and is_small and devices[0].platform != "cpu":
+        devices = [host_cpu()]
     if members >= len(devices) or (members > 1 and not wanted):
         return [mesh_of([device]) for device in devices[:members]]
     return [mesh_of(devices[: wanted or max(1, int(flops / WORTH_A_DEVICE))])]
@@ -131,4 +149,5 @@ def _message(value: object) -> np.ndarray:
 def _gathered(array: np.ndarray) -> np.ndarray:
     from jax.experimental.multihost_utils import process_allgather
 
+    wait_for_hosts()
     return np.asarray(process_allgather(array))

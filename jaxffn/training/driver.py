@@ -35,7 +35,15 @@ from jaxffn.spec.loader import own_activations
 from jaxffn.spec.losses import Own
 from jaxffn.spec.schema import Spec
 from jaxffn.training.batches import Blocks, Member, validation_of
-from jaxffn.training.devices import cores, max_over_hosts, meshes, place, portable
+from jaxffn.training.devices import (
+    cores,
+    from_each_host,
+    is_cpu,
+    max_over_hosts,
+    meshes,
+    place,
+    portable,
+)
 from jaxffn.training.kernels import Mode
 from jaxffn.training.loop import ROUNDS_A_CALL, Clock, Program, Run, Validation, compiled, first_run
 from jaxffn.training.optimizers import optimizer
@@ -127,7 +135,8 @@ class _Stack:
         self.program, self.progress = program, progress
         self.members = self._filled(members)
         self.plan, self.step = members[0].plan, progress[0].step
-        seconds_a_step = 1e-6 + program.members * members[0].flops / 1e11  # a first guess
+        speed = 1e11 if is_cpu(program.mesh) else 1e13  # a first guess
+        seconds_a_step = 1e-6 + program.members * members[0].flops / speed
         self.steps_a_call = 1 + int(SECONDS_A_CALL / seconds_a_step)
         self.runs: Run | None = None
         self.blocks: Blocks | None = None
@@ -220,7 +229,7 @@ def train(
     waiting = deque(_stacks(members, progress, own, devices))
     places = {one.program.mesh for one in waiting}
     workers = len(places)
-    if jax.default_backend() == "cpu" and all(mesh.size == 1 for mesh in places):
+    if all(is_cpu(mesh) and mesh.size == 1 for mesh in places):
         workers = max(workers, cores())
     workers = min(workers, len(waiting))
     if workers <= 1 or one_round:  # hosts, too, come here: they must all keep one order
@@ -266,7 +275,8 @@ def _stacks(
             first = members[group[0]]
             categories, validation = first.dataset.categories, (first.validates, first.cross_fitted)
             width = _width(first, alike[timetable], places)
-            mode = _mode(first, bool(own), places[0], crowded=len(members) >= cores() * width)
+            is_crowded = jax.process_count() == 1 and len(members) >= cores() * width
+            mode = _mode(first, bool(own), places[0], crowded=is_crowded)
             if width == 1:
                 group = [i for i in group if not progress[i].done]
             for start in range(0, len(group), width):
@@ -289,15 +299,8 @@ def _families(members: Sequence[Member]) -> list[tuple[Spec, tuple[Path, ...], l
 
 def _timetable(member: Member) -> Hashable:
     """Equal for members of one architecture that can advance in step."""
-    snapshots = member.spec.train.snapshots
-    return (
-        member.dataset,
-        member.plan,
-        member.validates,
-        member.cross_fitted,
-        member.patience,
-        snapshots,
-    )
+    validation = member.validates, member.cross_fitted, member.patience
+    return member.dataset, member.plan, validation, member.spec.train.snapshots
 
 
 def _width(member: Member, members: int, places: list[Mesh]) -> int:
@@ -308,15 +311,16 @@ def _width(member: Member, members: int, places: list[Mesh]) -> int:
     size = dtype_of(spec).itemsize * (9 * count(spec) + 3 * rows * values)
     what = f"Training {count(spec):,} parameters on batches of {member.plan.batch:,} rows"
     check_fits(size, what, "Use fewer units, or a smaller train.batch_size.")
-    if places[0].devices.flat[0].platform == "cpu":
+    if is_cpu(places[0]):
         return 8 if members >= 8 and member.flops < TINY_FLOPS else 1
-    return max(1, min(math.ceil(members / len(places)), capacity() // (4 * size), 256))
+    room = min(from_each_host(capacity()))  # every host must compile the same
+    return max(1, min(math.ceil(members / len(places)), room // (4 * size), 256))
 
 
 def _mode(member: Member, has_own_optimizer: bool, mesh: Mesh, crowded: bool) -> Mode:
     if member.flops >= KERNEL_FLOPS:
         return "serial" if crowded else "parallel"
-    if has_own_optimizer or mesh.size > 1 or not _fits_one_kernel(member):
+    if has_own_optimizer or mesh.size > 1 or not is_cpu(mesh) or not _fits_one_kernel(member):
         return "serial"
     return "tiny kernel" if member.flops < TINY_FLOPS else "kernel"
 

@@ -1,15 +1,17 @@
-"""All that leans on XLA's options or internals: how code is compiled, and its products."""
+"""All that leans on XLA's options or internals: how code is compiled, and its products.
+
+None of that is promised to last, so losing any of it must cost speed alone.
+"""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
 
 from jaxffn.network import forward
 
@@ -51,8 +53,21 @@ SMALL = 128 * 128  # weights that are cheaper to transpose than to read across
 WIDE = 256  # inputs past which the slower kernel costs less than the transpose
 
 
-def options(platform: str, mode: Mode) -> dict[str, Any] | None:
-    return OPTIONS.get(platform, {}).get(mode)
+@cache
+def options(platform: str, mode: Mode) -> dict[str, Any]:
+    """Those that this XLA knows."""
+    wanted = OPTIONS.get(platform, {}).get(mode, {})
+    if _are_known(wanted):
+        return wanted
+    return {name: value for name, value in wanted.items() if _are_known({name: value})}
+
+
+def _are_known(options: dict[str, Any]) -> bool:
+    try:
+        jax.jit(lambda: (), compiler_options=options).lower().compile()
+    except Exception:
+        return False
+    return True
 
 
 def compiled_once(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -73,6 +88,10 @@ def _one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Its runtime otherwise dispatches each operation, which costs more than a small layer does.
     """
+    try:
+        from jax.experimental.xla_metadata import set_xla_metadata
+    except ImportError:
+        return function
     call = jax.jit(function)
 
     def marked(*args: Any) -> Any:
@@ -85,13 +104,28 @@ def _one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def blocking_cpu() -> Any:
-    """A CPU device that computes on the calling thread.
+    """A CPU device that computes on the calling thread, or None.
 
     JAX's own hands each call to a worker, which takes four times as long as predicting a row.
     The setting that stops that is global, and not a library's to change.
     """
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    return client.devices()[0]
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
+    except Exception:
+        return None
+
+
+@cache
+def wait_for_hosts() -> None:
+    """Before their first exchange, which gives up after half a minute. This waits for a day."""
+    with suppress(ImportError, AttributeError):
+        from jax._src.distributed import global_state
+
+        client: Any = global_state.client
+        client.wait_at_barrier("jaxffn", 24 * 3600 * 1000)
 
 
 @jax.jit

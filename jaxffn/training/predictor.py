@@ -17,7 +17,14 @@ from jaxffn.spec.fields import Path
 from jaxffn.spec.hyperparameters import architecture, bind, for_prediction, hyperparameters
 from jaxffn.spec.schema import Spec
 from jaxffn.training import kernels
-from jaxffn.training.devices import bucket, cores, local_devices, portable
+from jaxffn.training.devices import (
+    WORTH_AN_ACCELERATOR,
+    bucket,
+    cores,
+    host_cpu,
+    local_devices,
+    portable,
+)
 
 Result: TypeAlias = Literal["estimate", "answer", "decision"]
 """What is wanted of each row, in a Head's terms."""
@@ -56,8 +63,8 @@ class Predictor:
         self._chunk = 2 ** (rows.bit_length() - 1)
         self._is_ensemble = shares is not None
         self._calls: dict[tuple[Result, Any, bool], tuple[Callable[..., Array], list[Array]]] = {}
-        alone = on_cpu and jax.process_count() == 1
-        self._devices = [kernels.blocking_cpu()] if alone else local_devices(None)
+        self._cpu = (jax.process_count() == 1 and kernels.blocking_cpu()) or host_cpu()
+        self._devices = [self._cpu] if on_cpu else local_devices(None)
         self._is_float64 = self.dtype == np.float64
 
     def __call__(
@@ -68,7 +75,8 @@ class Predictor:
             dtype_of(self._network)  # 64-bit mode may have been left since
         present = self._devices if devices is None else local_devices(devices)
         if len(x) <= self._chunk:
-            return self._run(x, codes, result, present[0])
+            is_small = devices is None and len(x) * self._flops < WORTH_AN_ACCELERATOR
+            return self._run(x, codes, result, self._cpu if is_small else present[0])
         # Several chunks to a call, so that calling costs little beside the work.
         size = self._chunk * (32 if self._chunk * self._flops < WORTH_A_THREAD / 32 else 8)
         whole = len(x) // size * size

@@ -121,7 +121,7 @@ def read(path: files.Location, *kinds: str) -> tuple[dict[str, Any], dict[str, n
                 _migrate(description)
                 return description, safetensors.numpy.load(head + file.read())
     except OSError as error:
-        raise ModelFileError(f"Cannot read {name}: {error.strerror or 'no such file'}.") from None
+        raise ModelFileError(f"Cannot read {name}: {error.strerror or error}.") from None
 
 
 def _check_version(name: str, kinds: tuple[str, ...], description: dict[str, Any]) -> None:

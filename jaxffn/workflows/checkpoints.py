@@ -1,11 +1,10 @@
 """Runs that survive a kill: saved by elapsed time and on a signal, and resumed to the same bits."""
 
 import signal
-import threading
 import time
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +13,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxffn import files
+from jaxffn import files, signals
 from jaxffn.batch import dense
 from jaxffn.data.columns import fit_encoding
 from jaxffn.data.encoding import Encoding
@@ -82,7 +81,7 @@ class Identity:
         starts = jax.tree.leaves([member.given for member in self.members])
         spec["fit"]["start"] = f"params of checksum {_checksum(starts)}" if starts else "the spec's"
         data = {
-            "number of hosts that stream": len(spool.counts) if spool else 0,
+            "number of hosts that stream": len(spool.shares) if spool else 0,
             "number of training rows": sum(spool.counts) if spool else len(problem.splits[0].train),
             "list of classes": repr(problem.encoding.targets.classes),
         }
@@ -97,7 +96,7 @@ class Identity:
         yield from (dataset.rows.y, dataset.rows.weight)
         yield from (rows for split in self.problem.splits for rows in split)
         if spool:
-            yield np.array(from_each_host(spool.checksum(dataset.categories)))
+            yield np.array(spool.checksums(dataset.categories))
 
     def check_hosts_agree(self) -> None:
         """Hosts with different specs would hang, and with different rows would learn nonsense."""
@@ -181,6 +180,12 @@ class SavedRun:
             )
         files.remove(path)
         return None
+
+    @property
+    def shares(self) -> int:
+        """How many hosts a streamed run began on, and otherwise 0."""
+        with archives.damage(self._name):
+            return int(self._description.get("data", {}).get("number of hosts that stream", 0))
 
     @property
     def cross_fits(self) -> bool:
@@ -279,7 +284,7 @@ class SavedRun:
     def saving(self, calls: Iterator[None], identity: Identity) -> Generator[None, None, None]:
         """Pass the calls on, saving in between."""
         last, wanted, runs = time.monotonic(), self._checkpoint.resume, identity.runs
-        with _deferred_signals() as received:
+        with signals.deferred() as received:
             for _ in calls:
                 is_due = time.monotonic() - last >= self._checkpoint.every
                 due, number = max_over_hosts(is_due, max(received, default=0))
@@ -323,22 +328,3 @@ class SavedRun:
             log.warning("%s The last good checkpoint, if there is one, is left as it was.", error)
             return False
         return True
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note SIGTERM and Ctrl-C, to act on at the end of the call. A second Ctrl-C acts at once."""
-    received: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    on_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if on_main}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)

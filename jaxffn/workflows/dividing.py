@@ -2,18 +2,17 @@
 
 import math
 import tempfile
-import threading
-import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import IO, Any, NamedTuple, Protocol
+from itertools import chain, groupby
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from jaxffn.batch import Batch, Categories, dense
+from jaxffn.batch import Batch
 from jaxffn.data import roles, sampling
 from jaxffn.data.encoding import Encoding
 from jaxffn.data.splits import Split, Splitter, validation_share
@@ -23,11 +22,11 @@ from jaxffn.errors import DataError, SpecError, log
 from jaxffn.spec.loader import override
 from jaxffn.spec.schema import Spec, Task
 from jaxffn.spec.variations import variants
-from jaxffn.tables.request import Share
-from jaxffn.tables.sources import Chunks, Source, Streaming, keep, open_table
+from jaxffn.tables.request import SHARE_ROWS
+from jaxffn.tables.sources import Chunks, Source, Streaming, open_table
 from jaxffn.tables.table import Table
 from jaxffn.training.batches import AUTO_BATCHES, plan_of
-from jaxffn.training.devices import from_each_host
+from jaxffn.workflows.spooling import Sharing, Spool
 
 FEWEST_FOLDS = 7
 """With fewer, members lose too many of their training rows."""
@@ -40,6 +39,7 @@ class Examples(NamedTuple):
     targets: tuple[str, ...]
     encoding: Encoding | None
     """The one that it was read for, if that is not to be fitted."""
+    sharing: Sharing
     until: float = math.inf
     """The latest time of the rows that count."""
 
@@ -52,21 +52,27 @@ class Examples(NamedTuple):
         (table,) = self.chunks
         return settle_task(spec, roles.as_examples(spec, table, self.targets, self.encoding))
 
-    def with_roles(self, spec: Spec, skipped: Counter[str]) -> Iterator[Table]:
+    def _with_roles(self, spec: Spec, skipped: Counter[str]) -> Iterator[Table]:
         for chunk in self.chunks:
             if len(chunk):
                 chunk, lacking = roles.with_roles(spec, chunk, self.targets, self.encoding)
                 skipped.update(lacking)
                 if self.until < math.inf:
                     chunk = chunk.take(np.flatnonzero(roles.times_of(spec, chunk) <= self.until))  # type: ignore[operator]
-                if len(chunk) or self.until == math.inf:
+                if len(chunk):
                     yield chunk
+
+    def shares(self, spec: Spec, skipped: Counter[str]) -> Iterator[tuple[int, Iterator[Table]]]:
+        """The number of each of this host's shares, and its chunks with their roles."""
+        chunks = self._with_roles(spec, skipped)
+        return groupby(chunks, lambda chunk: int(chunk.positions[0]) // SHARE_ROWS)
 
 
 @contextmanager
 def open_examples(
-    spec: Spec, source: Source, encoding: Encoding | None = None
+    spec: Spec, source: Source, encoding: Encoding | None = None, shares: int = 0
 ) -> Iterator[Examples]:
+    """A stream is cut into so many `shares`, or else into one for each host."""
     source, train = roles.own_source(spec, source), spec.train
     wanted = spec.data.stream if spec.data else None
     enough = math.inf
@@ -75,10 +81,10 @@ def open_examples(
     elif train.steps and train.batch_size != "full":
         batch = max(AUTO_BATCHES.values()) if train.batch_size == "auto" else train.batch_size
         enough = train.steps * batch + 2 * train.validation_rows
-    share = Share(jax.process_index(), jax.process_count())
-    streaming = Streaming(wanted, share, from_each_host, enough)
+    sharing = Sharing(shares or jax.process_count())
+    streaming = Streaming(wanted, sharing.own, sharing.gathered, enough)
     with open_table(source, roles.examples_request(spec, source, encoding), streaming) as chunks:
-        yield Examples(chunks, roles.target_names(spec, source, encoding), encoding)
+        yield Examples(chunks, roles.target_names(spec, source, encoding), encoding, sharing)
 
 
 class Parts(NamedTuple):
@@ -90,7 +96,7 @@ class Parts(NamedTuple):
     test: Table | None
     groups: np.ndarray | None
     """Equal for those of their rows that stay together."""
-    stream: "Spool | None" = None
+    stream: Spool | None = None
 
 
 class Division(Protocol):
@@ -165,11 +171,11 @@ def _folds(spec: Spec, rows: int) -> int:
 def _sample(spec: Spec, examples: Examples) -> sampling.Sample:
     """Of all hosts' rows."""
     skipped: Counter[str] = Counter()
-    own = sampling.sampled(spec, examples.with_roles(spec, skipped), jax.process_index())
-    samples = [one for one in from_each_host(own) if one and one.total]
+    own = {n: sampling.sampled(spec, chunks, n) for n, chunks in examples.shares(spec, skipped)}
+    samples = [one for one in examples.sharing.by_share(own).values() if one.total]
     if not samples:
         raise DataError("There are no rows with a target and a weight to learn from.")
-    roles.note_skipped(sum(from_each_host(skipped), Counter()))
+    roles.note_skipped(sum(examples.sharing.gathered(skipped), Counter()))
     return sampling.merged(spec, samples)
 
 
@@ -192,33 +198,35 @@ class Streamed:
             raise DataError("No rows are left to train on. Add rows, or lower train.validation.")
         stream = None if sample.drawn.sum() == sample.total else self._training_chunks
         table = with_unit_weights(sample.table, self._unit)
-        self.training = TrainingRows(table, rows, stream, from_each_host)
+        self.training = TrainingRows(table, rows, stream, examples.sharing.gathered)
 
-    def _placed(self) -> Iterator[tuple[Table, np.ndarray]]:
-        """Each chunk, and what each of its rows is for."""
-        random = sampling.key_generator(self.spec, jax.process_index())
-        for chunk in self._examples.with_roles(self.spec, Counter()):
-            chunk = with_unit_weights(chunk, self._unit)
-            places = self._cuts.places(sampling.split_keys(self.spec, chunk, random), chunk)
-            yield chunk, np.where(chunk.row_weights > 0, places, sampling.UNUSED)
+    def _placed(self) -> Iterator[tuple[int, Table, np.ndarray]]:
+        """Each chunk after its share's number, and what each of its rows is for."""
+        for share, chunks in self._examples.shares(self.spec, Counter()):
+            random = sampling.key_generator(self.spec, share)
+            for chunk in chunks:
+                chunk = with_unit_weights(chunk, self._unit)
+                places = self._cuts.places(sampling.split_keys(self.spec, chunk, random), chunk)
+                yield share, chunk, np.where(chunk.row_weights > 0, places, sampling.UNUSED)
 
     def _training_chunks(self) -> Iterator[tuple[Table, np.ndarray]]:
-        return ((chunk, np.flatnonzero(at == sampling.TRAIN)) for chunk, at in self._placed())
+        return ((chunk, np.flatnonzero(at == sampling.TRAIN)) for _, chunk, at in self._placed())
 
     def parts(self, stack: ExitStack, encode: Callable[[Table], Batch]) -> Parts:
-        spool = Spool(stack.enter_context(tempfile.TemporaryFile()))
-        held: dict[int, list[Table]] = {sampling.VALIDATION: [], sampling.TEST: []}
-        for chunk, places in self._placed():
+        sharing = self._examples.sharing
+        spool = Spool(stack.enter_context(tempfile.TemporaryFile()), sharing)
+        held = {place: defaultdict[int, list[Table]](list) for place in sampling.HELD_OUT}
+        for share, chunk, places in self._placed():
             for place, kept in held.items():
                 if (places == place).any():
-                    kept.append(chunk.take(np.flatnonzero(places == place)))
+                    kept[share].append(chunk.take(np.flatnonzero(places == place)))
             train = np.flatnonzero(places == sampling.TRAIN)
             if len(train):
-                spool.append(encode(chunk if len(train) == len(chunk) else chunk.take(train)))
-        spool.counts = tuple(from_each_host(spool.count))
+                rows = chunk if len(train) == len(chunk) else chunk.take(train)
+                spool.append(share, encode(rows))
+        spool.finish()
         log.info("Streaming %s training rows.", f"{sum(spool.counts):,}")
-        everyone = from_each_host(held)
-        validation, test = ([t for own in everyone for t in own[place]] for place in held)
+        test, validation = ([*chain(*sharing.by_share(own).values())] for own in held.values())
         splits = [Split(np.arange(0), np.arange(sum(map(len, validation))))]
         groups: Any = [roles.groups_of(self.spec, table) for table in validation]
         groups = np.concatenate(groups) if groups and groups[0] is not None else None
@@ -226,46 +234,3 @@ class Streamed:
 
     def backtest(self, spec: Spec) -> "Streamed":
         return Streamed(spec, self._examples._replace(until=-self._cuts.test), False)
-
-
-class Spool:
-    """One host's encoded training rows, in a scratch file."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.count = 0
-        self.counts: tuple[int, ...] = ()
-        self.weigh: Callable[[Batch], Batch] = lambda batch: batch
-        """Adds the class weights as rows are read."""
-        self._file, self._lock = file, threading.Lock()
-        self._record: np.dtype[Any] = np.dtype([(name, bool) for name in Batch._fields])
-
-    def append(self, batch: Batch) -> None:
-        fields = zip(Batch._fields, batch, strict=True)
-        self._record = np.dtype([(name, array.dtype, array.shape[1:]) for name, array in fields])
-        records = np.empty(len(batch.weight), self._record)
-        for name, array in zip(Batch._fields, batch, strict=True):
-            records[name] = array
-        keep(records.view(np.uint8), self._file)
-        self.count += len(records)
-
-    def read(self, starts: np.ndarray, stops: np.ndarray) -> Batch:
-        return self.weigh(self._read(starts, stops))
-
-    def _read(self, starts: np.ndarray, stops: np.ndarray) -> Batch:
-        records = np.empty((stops - starts).sum(), self._record)
-        parts = np.split(records, np.cumsum(stops - starts))
-        with self._lock:
-            for start, part in zip(starts.tolist(), parts, strict=False):
-                self._file.seek(start * records.itemsize)
-                self._file.readinto(part.view(np.uint8))  # type: ignore[attr-defined]
-        return Batch(*(records[name] for name in Batch._fields))
-
-    def checksum(self, categories: Categories) -> int:
-        """Of the rows as the network sees them."""
-        checksum = 0
-        for start in range(0, self.count, 1024):
-            rows = self._read(np.array([start]), np.array([min(start + 1024, self.count)]))
-            x = dense(np, rows.numbers, rows.codes, categories)
-            records = np.column_stack([x, rows.y.astype(x.dtype), rows.weight])
-            checksum = zlib.crc32(np.ascontiguousarray(records).data, checksum)
-        return checksum

@@ -99,18 +99,8 @@ def fit(
         raise SpecError("`start` brings its own params. Pass one or the other.")
     if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
         checkpoint = Checkpoint(checkpoint)
-    job = Job(
-        validation,
-        start,
-        params,
-        optimizer,
-        loss,
-        objective,
-        callback,
-        progress,
-        devices,
-        checkpoint,
-    )
+    functions = optimizer, loss, objective, callback, progress
+    job = Job(validation, start, params, *functions, devices, checkpoint)
     spec, source = with_source(load_spec(spec), x), Source(x, y, sample_weight)
     return run(*for_objective(spec, source, objective), job).model
 
@@ -155,7 +145,8 @@ def run(spec: Spec, source: Source, job: Job) -> Fitted:
     spec = _going_on_from(spec, start) if isinstance(start, Model) else spec
     saved = SavedRun(job.checkpoint)
     with ExitStack() as stack:
-        examples = stack.enter_context(open_examples(saved.reading(spec), source, kept))
+        opened = open_examples(saved.reading(spec), source, kept, saved.shares)
+        examples = stack.enter_context(opened)
         if job.spec_for:
             spec = job.spec_for(examples.task(spec))
         spec = saved.as_begun(spec)

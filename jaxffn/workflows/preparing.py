@@ -31,16 +31,11 @@ from jaxffn.tables.sources import Rows, Source, read_table
 from jaxffn.tables.table import Label, Selection, Table, numbered
 from jaxffn.text import counted, listed
 from jaxffn.training.batches import Dataset
-from jaxffn.training.devices import aligned_zeros, bucket, from_each_host
-from jaxffn.workflows.dividing import (
-    Division,
-    Spool,
-    divide,
-    open_examples,
-    with_unit_weights,
-)
+from jaxffn.training.devices import aligned_zeros, bucket
+from jaxffn.workflows.dividing import Division, divide, open_examples, with_unit_weights
 from jaxffn.workflows.model import Model
 from jaxffn.workflows.scoring import class_totals, class_weights
+from jaxffn.workflows.spooling import Spool
 from jaxffn.workflows.terms import positive, terms_of
 
 
@@ -232,7 +227,7 @@ def prepare(
 
     if spool:
         spool.weigh = lambda batch: _with_class_weights(spec, batch)
-        total = np.sum([one for own in from_each_host(totals) for one in own], axis=0)
+        total = np.sum([one for own in spool.sharing.gathered(totals) for one in own], axis=0)
     else:
         first, train = rows.take(slice(len(tables[0]))), division.training.chosen
         total = _target_sums(spec, first.y[train], first.weight[train])

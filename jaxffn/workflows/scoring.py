@@ -83,7 +83,9 @@ def scores(
     head, terms, found = head_of(spec), terms or terms_of(spec, targets), {}
     weight = outcome.weight.astype(float) / outcome.weight.max(initial=1e-300)
     outcome = outcome._replace(estimate=outcome.estimate.astype(float), weight=weight)
-    known = ("loss", *SCORES[targets.task]) if has_loss(spec) else SCORES[targets.task]
+    known = ["loss"] if has_loss(spec) else []
+    if outcome.y.any() or not spec.objective:  # an objective without targets gets zeros
+        known += SCORES[targets.task]
     for name in names or known:
         with np.errstate(all="ignore"):  # the estimates of a member that has diverged
             if name == "loss":

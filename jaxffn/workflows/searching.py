@@ -22,7 +22,7 @@ from jaxffn.spec.fields import thaw
 from jaxffn.spec.loader import SpecSource, load_spec, override, with_own_loss
 from jaxffn.spec.losses import Gaussian
 from jaxffn.spec.schema import SCORES, Range, Search, Spec
-from jaxffn.spec.variations import candidate
+from jaxffn.spec.variations import candidate, check_one_forward_pass
 from jaxffn.tables.sources import Rows, Source
 from jaxffn.tables.table import Table
 from jaxffn.text import Listing
@@ -142,6 +142,8 @@ def search(
         )
     points = list(_points(plan, spec.train.seed))
     specs = [candidate(spec, changes) for changes in points]
+    if objective or spec.objective:
+        check_one_forward_pass(specs)
     results = _cross_validate(
         spec, specs, source, plan.folds, _Options(params, loss, objective, devices, progress)
     )
@@ -250,22 +252,14 @@ def _fold(
         parts = ("seed", "validation", "validation_rows", "copies", "class_weight", "ensemble")
         outputs = spec.output.units, spec.output_activation, spec.positive_class, spec.threshold
         lookups = spec.embedding and (spec.embedding.category_units > 0, spec.embedding.bins)
-        key = (
-            spec.data,
-            spec.dtype,
-            outputs,
-            spec.target_scale,
-            lookups,
-            *(getattr(spec.train, part) for part in parts),
-        )
+        splitting = tuple(getattr(spec.train, part) for part in parts)
+        key = spec.data, spec.dtype, spec.target_scale, outputs, lookups, splitting
         if key not in shared:
             validation = own_validation(spec, None)
             division = InMemory(spec, table, fold.train, validation is not None)
             settled = settle(spec, division.training)
-            shared[key] = (
-                prepare(ExitStack(), division, *settled, validation),
-                len(division.training.rows),
-            )
+            prepared = prepare(ExitStack(), division, *settled, validation)
+            shared[key] = prepared, len(division.training.rows)
         problem, rows = shared[key]
         problem = replace(problem, spec=sized(spec, problem.encoding, rows))
         teams.append(team_of(problem, starts_of(problem, None, options.params)))
