@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
+TABLES ?=
 BIN := $(VENV)/bin
+BENCHMARK := $(BIN)/python -m benchmarks $(if $(TABLES),--tables $(TABLES))
 
 .PHONY: demo test lint docs benchmark accelerator
 
@@ -20,13 +22,13 @@ docs: $(VENV)/.has-base
 	$(BIN)/python docs/generate.py
 
 benchmark: $(VENV)/.has-benchmark
-	$(BIN)/python -m benchmarks
+	$(BENCHMARK)
 
-# The device tests and the benchmark, on whichever accelerator this machine has.
+# The tests and the benchmark, on whichever accelerator this machine has.
 ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda,$(if $(wildcard /dev/accel* /dev/vfio/0),tpu,base))
 accelerator: $(VENV)/.has-$(ACCELERATOR) $(VENV)/.has-test $(VENV)/.has-benchmark
-	$(BIN)/pytest -q tests/test_accelerator.py
-	$(BIN)/python -m benchmarks training members
+	$(BIN)/pytest -q
+	$(BENCHMARK)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -30,6 +30,7 @@ from sklearn import metrics
 from sklearn.model_selection import KFold
 
 import jaxffn as ffn
+from benchmarks.timing import Result, figures, table
 from jaxffn.spec.document import parse_setting
 from jaxffn.spec.loader import recipe
 
@@ -50,8 +51,8 @@ Learner = Callable[[Problem], np.ndarray]
 def problems(folder: Path) -> Iterator[Problem]:
     for entry in pd.read_csv(folder / "index.csv").itertuples():
         path = folder / f"{entry.name}.parquet"
-        table = pd.read_parquet(path) if path.exists() else pd.read_csv(path.with_suffix(".csv"))
-        parts = table[: entry.train_rows], table[entry.train_rows :]
+        rows = pd.read_parquet(path) if path.exists() else pd.read_csv(path.with_suffix(".csv"))
+        parts = rows[: entry.train_rows], rows[entry.train_rows :]
         yield Problem(entry.name, entry.task, entry.target, *parts, is_large=path.exists())
 
 
@@ -139,20 +140,32 @@ def compared(problem: Problem, changes: dict, stored: pd.DataFrame | None) -> di
     return found | {"ratio": (found["jaxffn"] + slack) / (min(map(found.get, peers)) + slack)}
 
 
+def scored(folder: Path, changes: dict, alone: bool) -> pd.DataFrame:
+    stored = pd.read_csv(folder / "peers.csv", index_col=[0, 1]) if alone else None
+    rows = {problem.name: compared(problem, changes, stored) for problem in problems(folder)}
+    return pd.DataFrame(rows).T.sort_index(axis=1)
+
+
 def report(results: pd.DataFrame) -> str:
     means = np.exp(np.log(results.drop(columns=["lean", "lean %"])).mean())
     lines = [results.round(4).to_string(), f"\nGeometric means\n{means.round(3).to_string()}\n"]
-    lines.append(f"error ratio {means.ratio:.3f}, and at worst {results.ratio.max():.3f}")
     for column in ("lean", "lean %"):
         values = results[column]
         lines.append(f"mean {column}: {values.mean():+.2f} ± {values.sem():.2f}")
-    lines.append(f"mean coverage: {results.coverage.mean():.3f}")
-    for column in ("jaxffn s", "compiled s"):
+    lines.append(f"mean coverage: {results.coverage.mean():.3f}\n")
+    return "\n".join([*lines, table(_targets(means, results.ratio.max()))])
+
+
+def _targets(means: pd.Series, worst: float) -> Iterator[Result]:
+    size, error, time = ("large", 0.96, 0.8) if "lightgbm" in means else ("small", 0.91, 1)
+    what = f"the recipe on {size} tables"
+    yield Result(f"{what}, error", f"{worst:.3f} at worst", means.ratio, error, at_most=True)
+    for column, name, target in (("jaxffn s", "time", time), ("compiled s", "once compiled", 0.6)):
         if column in means and "catboost s" in means:
-            lines.append(
-                f"{column[:-2]}: {means[column] / means['catboost s']:.2f} of CatBoost's time"
+            detail = figures({"jaxffn": means[column], "CatBoost": means["catboost s"]}, 1, "s")
+            yield Result(
+                f"{what}, {name}", detail, means[column] / means["catboost s"], target, True
             )
-    return "\n".join(lines)
 
 
 def main() -> None:
@@ -167,11 +180,7 @@ def main() -> None:
     logging.getLogger("jaxffn").setLevel(logging.ERROR)
     changes = dict(map(parse_setting, arguments.set))
     for folder in arguments.folders:
-        stored = pd.read_csv(folder / "peers.csv", index_col=[0, 1]) if arguments.alone else None
-        rows = {problem.name: compared(problem, changes, stored) for problem in problems(folder)}
-        print(
-            folder.name, report(pd.DataFrame(rows).T.sort_index(axis=1)), "", sep="\n", flush=True
-        )
+        print(folder.name, report(scored(folder, changes, arguments.alone)), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 
 import jax
@@ -13,6 +15,8 @@ import optax
 from benchmarks.workloads import Workload
 
 Trainer = Callable[[int], object]
+Held = tuple[np.ndarray, np.ndarray] | None
+"""Rows whose loss is taken after each epoch."""
 
 
 def scikit_learn(work: Workload, x: np.ndarray, y: np.ndarray) -> Trainer:
@@ -24,29 +28,72 @@ def scikit_learn(work: Workload, x: np.ndarray, y: np.ndarray) -> Trainer:
     return lambda epochs: MLPClassifier(work.widths[1:-1], max_iter=epochs, **settings).fit(x, y)
 
 
-def pytorch(work: Workload, x: np.ndarray, y: np.ndarray, mode: str | None = None) -> Trainer:
-    """With fused Adam; eager, or compiled in the given mode."""
+def _torch_network(work: Workload):
     import torch
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     layers = [m for n in pairwise(work.widths) for m in (torch.nn.Linear(*n), torch.nn.ReLU())]
-    network = torch.nn.Sequential(*layers[:-1]).to(device)
+    return torch.nn.Sequential(*layers[:-1])
+
+
+def pytorch(work: Workload, x: np.ndarray, y: np.ndarray, autocast: bool = False) -> Trainer:
+    """On the CPU, with fused Adam."""
+    import torch
+
+    network, rows, labels = _torch_network(work), torch.from_numpy(x), torch.from_numpy(y)
     adam = torch.optim.Adam(network.parameters(), fused=True)
+    precision = partial(torch.autocast, "cpu", torch.bfloat16) if autocast else nullcontext
 
-    def loss(x, y):
-        return torch.nn.functional.cross_entropy(network(x), y)
-
-    loss = torch.compile(loss, mode=mode, dynamic=False) if mode else loss
-
-    def train(epochs: int) -> float:
-        rows, labels = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
+    def train(epochs: int) -> None:
         for _ in range(epochs):
-            for batch in torch.randperm(len(rows), device=device).split(work.batch):
+            for batch in torch.randperm(len(rows)).split(work.batch):
                 adam.zero_grad()
-                value = loss(rows[batch], labels[batch])
-                value.backward()
+                with precision():
+                    loss = torch.nn.functional.cross_entropy(network(rows[batch]), labels[batch])
+                loss.backward()
                 adam.step()
-        return value.item()
+
+    return train
+
+
+def pytorch_graph(work: Workload, x: np.ndarray, y: np.ndarray, held: Held = None) -> Trainer:
+    """On a GPU, with the whole step in one CUDA graph: taking the batch, both passes and Adam."""
+    import torch
+
+    network, cross_entropy = _torch_network(work).cuda(), torch.nn.functional.cross_entropy
+    adam = torch.optim.Adam(network.parameters(), fused=True, capturable=True)
+    rows, labels = torch.from_numpy(x).cuda(), torch.from_numpy(y).cuda()
+    held = held and [torch.from_numpy(part).cuda() for part in held]
+    order = torch.arange(work.rows, device="cuda").reshape(-1, work.batch)
+    number = torch.zeros(1, dtype=torch.long, device="cuda")
+
+    def step() -> None:
+        batch = order.index_select(0, number)[0]
+        cross_entropy(network(rows[batch]), labels[batch]).backward()
+        adam.step()
+        number.add_(1)
+
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # a capture must follow some steps on another stream
+        for _ in range(3):
+            adam.zero_grad()
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    adam.zero_grad()
+    with torch.cuda.graph(graph):
+        step()
+
+    def train(epochs: int) -> None:
+        rows.copy_(torch.from_numpy(x))  # as the others' rows are copied in each call
+        for _ in range(epochs):
+            order.copy_(torch.randperm(work.rows, device="cuda").reshape(order.shape))
+            number.zero_()
+            for _ in range(work.steps):
+                graph.replay()
+            if held:
+                with torch.no_grad():
+                    cross_entropy(network(held[0]), held[1])
+        torch.cuda.synchronize()
 
     return train
 
@@ -62,7 +109,7 @@ def keras(work: Workload, x: np.ndarray, y: np.ndarray, steps_a_call: int = 1) -
     return lambda epochs: model.fit(x, y, work.batch, epochs, verbose=0)
 
 
-def scan_by_hand(work: Workload, x: np.ndarray, y: np.ndarray) -> Trainer:
+def scan_by_hand(work: Workload, x: np.ndarray, y: np.ndarray, held: Held = None) -> Trainer:
     draw = jax.nn.initializers.glorot_uniform()
     first = [(draw(jax.random.key(0), n), jnp.zeros(n[1])) for n in pairwise(work.widths)]
 
@@ -71,10 +118,12 @@ def scan_by_hand(work: Workload, x: np.ndarray, y: np.ndarray) -> Trainer:
             x = jax.nn.relu(x @ weights + bias)
         return x @ params[-1][0] + params[-1][1]
 
-    return scanned(work, x, y, first, network)
+    return scanned(work, x, y, first, network, held)
 
 
-def scanned(work: Workload, x: np.ndarray, y: np.ndarray, first, network: Callable) -> Trainer:
+def scanned(
+    work: Workload, x: np.ndarray, y: np.ndarray, first, network: Callable, held: Held = None
+) -> Trainer:
     """What a JAX programmer would write: one jitted `scan` for each epoch."""
     adam = optax.adam(1e-3)
 
@@ -82,20 +131,21 @@ def scanned(work: Workload, x: np.ndarray, y: np.ndarray, first, network: Callab
         return optax.softmax_cross_entropy_with_integer_labels(network(params, x), y).mean()
 
     @jax.jit
-    def epoch(state, number, x, y):
+    def epoch(state, number, x, y, held):
         def step(state, batch):
             params, moments = state
             updates, moments = adam.update(jax.grad(loss)(params, x[batch], y[batch]), moments)
             return (optax.apply_updates(params, updates), moments), None
 
         order = jax.random.permutation(jax.random.key(number), len(x))
-        return jax.lax.scan(step, state, order.reshape(-1, work.batch))[0]
+        state, _ = jax.lax.scan(step, state, order.reshape(-1, work.batch))
+        return state, held and loss(state[0], *held)
 
     def train(epochs: int) -> object:
-        state, data = (first, adam.init(first)), jax.device_put((x, y))
+        state, data = (first, adam.init(first)), jax.device_put((x, y, held))
         with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
             for number in range(epochs):
-                state = epoch(state, number, *data)
+                state, _ = epoch(state, number, *data)
         return jax.block_until_ready(state)
 
     return train

@@ -29,7 +29,7 @@ def measure() -> Iterator[Result]:
         calls = {"jaxffn": partial(_ours, path), "pandas and scikit-learn": partial(_theirs, path)}
         times = interleaved(calls)
     ratio = times["pandas and scikit-learn"] / times["jaxffn"]
-    yield Result("a million-row CSV, read and encoded", figures(times, 1, "s"), ratio, 2)
+    yield Result("a million-row CSV, read and encoded", figures(times, 1, "s"), ratio, 3)
 
 
 def _table() -> pd.DataFrame:

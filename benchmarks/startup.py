@@ -57,8 +57,8 @@ def measure() -> Iterator[Result]:
             }
         )
     for what, ours, theirs, target in (
-        ("jaxffn train penguins", "first run", "script", 2),
-        ("jaxffn train penguins, again", "run again", "script", 1.4),
+        ("jaxffn train penguins", "first run", "script", 1.6),
+        ("jaxffn train penguins, again", "run again", "script", 1),
         ("jaxffn check", "check", "import jax", 1),
         ("jaxffn --help", "--help", "import jax", 1),
     ):

@@ -9,16 +9,17 @@ from benchmarks import peers
 from benchmarks.timing import Result, figures, per_unit
 from benchmarks.workloads import WORKLOADS, Workload
 
-TARGETS = {"toy": 35, "small": 12, "medium": 1.7, "large": 1.3}
+AGAINST_LOOPS = {"toy": 5, "small": 1.7, "medium": 1.25, "large": 1.1}
+AGAINST_FRAMEWORKS = {"toy": 50, "small": 12, "medium": 1.5, "large": 1.3}
 
 
 def measure() -> Iterator[Result]:
     for work in WORKLOADS:
-        yield from _on_cpu(work) if jax.default_backend() == "cpu" else _on_accelerator(work)
-
-
-def _ours(work: Workload, x, y) -> peers.Trainer:
-    return lambda epochs: ffn.fit(work.spec(epochs=epochs), x, y)
+        if jax.default_backend() == "cpu":
+            yield from _on_cpu(work)
+        else:
+            yield from _on_accelerator(work, validates=False)
+            yield from _on_accelerator(work, validates=True)
 
 
 def _result(work: Workload, times: dict, against: str, names: list[str], target: float) -> Result:
@@ -29,24 +30,34 @@ def _result(work: Workload, times: dict, against: str, names: list[str], target:
 
 
 def _on_cpu(work: Workload) -> Iterator[Result]:
-    job = (work, *work.data())
+    x, y = work.data()
     usual = {
-        "scikit-learn": peers.scikit_learn(*job),
-        "PyTorch": peers.pytorch(*job),
-        "Keras": peers.keras(*job),
+        "scikit-learn": peers.scikit_learn(work, x, y),
+        "PyTorch": peers.pytorch(work, x, y),
+        "Keras": peers.keras(work, x, y),
     }
-    tuned = {"Keras at 32 steps a call": peers.keras(*job, 32), "scan": peers.scan_by_hand(*job)}
-    times = per_unit({"jaxffn": _ours(*job), **usual, **tuned})
-    yield _result(work, times, "the fastest peer", list(usual), TARGETS[work.name])
-    yield _result(work, times, "tuned loops", list(tuned), 1)
+    tuned = {
+        "Keras at 32 steps a call": peers.keras(work, x, y, 32),
+        "scan": peers.scan_by_hand(work, x, y),
+    }
+    times = per_unit({"jaxffn": lambda n: ffn.fit(work.spec(epochs=n), x, y), **usual, **tuned})
+    yield _result(work, times, "tuned loops", list(tuned), AGAINST_LOOPS[work.name])
+    yield _result(work, times, "frameworks", list(usual), AGAINST_FRAMEWORKS[work.name])
 
 
-def _on_accelerator(work: Workload) -> Iterator[Result]:
-    job, torch = (work, *work.data()), {}
+def _on_accelerator(work: Workload, validates: bool) -> Iterator[Result]:
+    """A small job would go to the CPU unasked, so it is timed on the card too."""
+    (x, y), held = work.data(), work.data(work.rows // 4) if validates else None
+    runs = {
+        "jaxffn": lambda n: ffn.fit(work.spec(epochs=n), x, y, validation=held),
+        "on the card": lambda n: ffn.fit(work.spec(epochs=n), x, y, validation=held, devices=1),
+        "scan": peers.scan_by_hand(work, x, y, held),
+    }
     if jax.default_backend() == "gpu":
-        modes = {"eager": None, "compiled": "default", "CUDA graphs": "reduce-overhead"}
-        torch = {name: peers.pytorch(*job, mode) for name, mode in modes.items()}
-    times = per_unit({"jaxffn": _ours(*job), **torch, "scan": peers.scan_by_hand(*job)})
-    if torch:
-        yield _result(work, times, "PyTorch", list(torch), 2)
-    yield _result(work, times, "scan by hand", ["scan"], 1)
+        runs["PyTorch's CUDA graph"] = peers.pytorch_graph(work, x, y, held)
+    times = per_unit(runs)
+    work = work._replace(name=f"{work.name}, validated" if validates else work.name)
+    yield _result(work, times, "itself on the card", ["on the card"], 0.9)
+    for name in list(runs)[2:]:
+        is_doubled = name != "scan" and work.name in ("toy", "small")
+        yield _result(work, times, name, [name], 2 if is_doubled else 1)

@@ -66,6 +66,7 @@ def on_eight_devices(folder):
     for count in (1, 8):
         fit("stream", count, {}, [(X, Y, WEIGHT)])
         fit("codes", count, CODES, np.c_[X, np.arange(len(X)) % 9], Y)
+        fit("bfloat16", count, {"dtype": "bfloat16"}, X, Y)
         fit("objective", count, {}, X, Y, objective=tempered, params={"extra": 1.0})
     for count in (1, 2):
         fit("members", count, {"train.ensemble": {"folds": 3}}, X, Y)
@@ -96,6 +97,11 @@ def test_rows_split_over_devices_give_one_devices_steps(results, name, count):
     assert used == [list(range(count))]
     assert history["step"][-1] == 20 and history["loss"][-1] < 0.8 * history["loss"][0]
     assert_close((params, history), results[name, 1][:2])
+
+
+def test_bfloat16_splits_over_devices_up_to_its_rounding(results):
+    losses = [results["bfloat16", count][1]["loss"] for count in (1, 8)]
+    np.testing.assert_allclose(*losses, rtol=0.01)
 
 
 def test_members_spread_over_devices(results):

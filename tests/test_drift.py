@@ -17,7 +17,7 @@ def rows(count, seed=0, start="2020-01-01"):
         "plan": random.choice(["Basic", "Premium", "Trial"], count),
         "flag": 1.0 * (random.random(count) < 0.2),
         "zip": 10_000 + 97 * random.integers(50, size=count),
-        "day": np.datetime64(start) + random.integers(400, size=count),
+        "day": np.datetime64(start) + random.integers(400, size=count).astype("m8[D]"),
     }
 
 
@@ -74,3 +74,33 @@ def test_strict_lets_pass_as_many_new_categories_as_training_foretold(tmp_path):
 
     ffn.save(fitted({"data": {"target": "y"}}, write("old.csv", 0)), tmp_path / "model")
     assert main(["predict", str(tmp_path / "model"), write("new.csv", 500), "--strict"]) == 0
+
+
+@pytest.mark.parametrize("recipe", [{}, {"embedding": {"category_units": 2}}])
+def test_one_row_as_a_mapping_is_read_as_a_list_of_one_is(recipe, caplog):
+    random = np.random.default_rng(0)
+    choices = {
+        "amount": [0.5, 2, 7.25, None, float("nan")],
+        "count": list(range(40)),
+        "flag": [True, False],
+        "town": ["a", "b", "3.10", "3.1", "7", "NA", None],
+        "code": [f"c{i}" for i in range(30)],
+    }
+    odd = ["NA", " a", "2", "1,5", "", 7, 3.1, -99, True, None, 1e9, 10**40, np.float32(1), "new"]
+
+    def draw(more):
+        cells = {name: own + more * (random.random() < 0.2) for name, own in choices.items()}
+        return {name: own[random.integers(len(own))] for name, own in cells.items()}
+
+    def outcome(rows):
+        caplog.clear()
+        try:
+            return ffn.encode(model, rows).tolist(), caplog.text
+        except ffn.DataError as error:
+            return str(error)
+
+    rows = [draw([]) | {"y": random.normal()} for _ in range(400)]
+    data = {"target": "y", "scale": "rank", "trends": True}
+    model = ffn.fit({"data": data, "train": {"steps": 1}, **recipe}, rows)
+    for row in (draw(odd) for _ in range(400)):
+        assert outcome(row) == outcome([row]), row

@@ -107,8 +107,12 @@ class Category:
     """Whether training saw categories that got no code."""
 
     @cached_property
-    def _vocabulary(self) -> Vocabulary:
+    def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.categories)
+
+    @property
+    def missing_code(self) -> int:
+        return len(self.categories) - 1 if self.categories[-1:] == (None,) else -1
 
     @property
     def if_unknown(self) -> str:
@@ -118,10 +122,9 @@ class Category:
     def codes(self, column: Column, set_aside: SetAside) -> np.ndarray:
         """For each row, the place of its category, or -1."""
         column = column.as_category()
-        if_missing = len(self.categories) - 1 if self.categories[-1:] == (None,) else -1
-        places = [*map(self._vocabulary.find, column.labels), if_missing]
+        places = [*map(self.vocabulary.find, column.labels), self.missing_code]
         codes = np.array(places, np.int32)[column.values]
-        missing = int(np.count_nonzero(column.missing)) if if_missing < 0 else 0
+        missing = int(np.count_nonzero(column.missing)) if self.missing_code < 0 else 0
         set_aside[self.source, "newly missing"] += missing
         set_aside[self.source, self.if_unknown] += int(np.count_nonzero(codes < 0)) - missing
         return codes

@@ -7,7 +7,6 @@ from collections.abc import Generator, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -44,7 +43,7 @@ from jaxffn.training.devices import (
     place,
     portable,
 )
-from jaxffn.training.kernels import Mode
+from jaxffn.training.kernels import KERNEL_SIZE, Mode
 from jaxffn.training.loop import ROUNDS_A_CALL, Clock, Program, Run, Validation, compiled, first_run
 from jaxffn.training.optimizers import optimizer
 
@@ -336,5 +335,4 @@ def _fits_one_kernel(member: Member) -> bool:
         return False
     if len(spec.hidden) > 50:  # compiling one kernel grows faster than its length
         return False
-    # XLA's own products are thirty times slower past these sizes.
-    return all(max(batch, *n) <= 128 and min(batch, *n) <= 32 for n in pairwise(spec.sizes))
+    return max(batch, *spec.sizes) <= KERNEL_SIZE

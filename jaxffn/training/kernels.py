@@ -5,7 +5,7 @@ None of that is promised to last, so losing any of it must cost speed alone.
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, TypeAlias, get_args
 
 import jax
@@ -14,6 +14,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxffn.network import forward
+from jaxffn.network.forward import Product
 
 Mode: TypeAlias = Literal["once", "tiny kernel", "kernel", "serial", "parallel"]
 """On a CPU: code that runs once, a whole loop as one kernel, operations on one core, or on all."""
@@ -50,6 +51,7 @@ OPTIONS: dict[str, dict[Mode, dict[str, Any]]] = {
 }
 
 SMALL = 128 * 128  # weights that are cheaper to transpose than to read across
+TILE, KERNEL_SIZE = 32, 128  # a kernel holds products of so many rows, and of such other sizes
 WIDE = 256  # inputs past which the slower kernel costs less than the transpose
 
 
@@ -77,17 +79,20 @@ def compiled_once(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def compiled(function: Callable[..., Any], mesh: Mesh, mode: Mode) -> Callable[..., Any]:
     return jax.jit(
-        _one_kernel(function) if "kernel" in mode else function,
+        one_kernel(function, mode),
         out_shardings=NamedSharding(mesh, PartitionSpec()),
         compiler_options=options(mesh.devices.flat[0].platform, mode),
     )
 
 
-def _one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have XLA emit a whole function as one native kernel.
+def one_kernel(function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
+    """In a mode of that name, have XLA emit a whole function as one native kernel.
 
     Its runtime otherwise dispatches each operation, which costs more than a small layer does.
+    JAX 0.12 declines a loop whose body has parallel work, so mark such a body too.
     """
+    if "kernel" not in mode:
+        return function
     try:
         from jax.experimental.xla_metadata import set_xla_metadata
     except ImportError:
@@ -130,42 +135,70 @@ def wait_for_hosts() -> None:
 
 @jax.jit
 def matmul(x: Array, weights: Array) -> Array:
-    """`forward.matmul`. CPUs are exact anyway, and naming a precision turns their best code off."""
-    if x.dtype == jnp.bfloat16:
-        return x @ weights
-    return jax.lax.platform_dependent(x, weights, cpu=jnp.matmul, default=forward.matmul)
+    """`forward.matmul`, in float32 at least.
+
+    CPUs are exact anyway, and naming a precision turns their best code off. Their fast bfloat16
+    kernel is the one that gives float32.
+    """
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    return jax.lax.platform_dependent(
+        x,
+        weights,
+        cpu=partial(jnp.matmul, preferred_element_type=wide),
+        default=lambda x, weights: forward.matmul(x, weights).astype(wide),
+    )
 
 
-def product(x: Array, weights: Array) -> Array:
+def _tiled(x: Array, weights: Array) -> Array:
+    """`matmul`, in pieces that one kernel can hold."""
+    if min(len(x), weights.shape[-1]) <= TILE:
+        return matmul(x, weights)
+    starts = range(0, len(x), TILE)
+    return jnp.concatenate([matmul(_apart(x[at : at + TILE]), weights) for at in starts])
+
+
+def product(mode: Mode, x: Array, weights: Array) -> Array:
     """`matmul`, with its gradient laid out for XLA's fastest CPU kernels.
 
     Those take no transposed left operand. A barrier makes a transpose happen on its own, once and
     vectorised, where XLA would fold it into the product and pick a slower kernel.
     """
-    return _layer_product(x, weights) if weights.ndim == 2 else matmul(x, weights)
+    if weights.ndim != 2:
+        return matmul(x, weights)
+    return _layer_product(_tiled if "kernel" in mode else matmul, x, weights)
 
 
-@jax.custom_vjp
-def _layer_product(x: Array, weights: Array) -> Array:
-    return matmul(x, weights)
+@partial(jax.custom_vjp, nondiff_argnums=[0])
+def _layer_product(times: Product, x: Array, weights: Array) -> Array:
+    return times(x, weights)
 
 
-def _backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+def _backward(times: Product, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     x, weights = saved
-    inputs, units = weights.shape
-    dx = matmul(g, _transposed(weights) if weights.size <= SMALL else weights.T)
+    (inputs, units), is_half = weights.shape, x.dtype == jnp.bfloat16
+    g = g.astype(x.dtype)
+    dx = times(g, _transposed(weights) if weights.size <= SMALL or is_half else weights.T)
     x, g = x.reshape(-1, inputs), g.reshape(-1, units)
     if 4 * units < inputs:  # transpose the narrow side
-        return dx, _apart(matmul(_transposed(g), x)).T
-    return dx, matmul(_transposed(x) if inputs <= WIDE else x.T, g)
+        dw = _apart(times(_transposed(g), x)).T
+    else:
+        dw = times(_transposed(x) if inputs <= WIDE or is_half else x.T, g)
+    return dx.astype(x.dtype), dw.astype(x.dtype)
 
 
 def _transposed(matrix: Array) -> Array:
-    return _apart(_apart(matrix).T)
+    if matrix.dtype != jnp.bfloat16:
+        return _apart(_apart(matrix).T)
+    try:  # XLA widens a bfloat16 operand unless it knows early that it lies row by row
+        from jax.experimental.layout import Layout, with_layout_constraint
+    except ImportError:
+        return matrix.T
+    by_rows = partial(with_layout_constraint, layouts=Layout((0, 1)))
+    return jax.lax.platform_dependent(matrix.T, cpu=by_rows, default=lambda a: a)
 
 
 def _apart(array: Array) -> Array:
     return jax.lax.platform_dependent(array, cpu=jax.lax.optimization_barrier, default=lambda a: a)
 
 
-_layer_product.defvjp(lambda x, weights: (matmul(x, weights), (x, weights)), _backward)
+_layer_product.defvjp(lambda times, *saved: (times(*saved), saved), _backward)

@@ -151,14 +151,16 @@ def advance(
 ) -> tuple[Run, Array]:
     """Train one member, and log (loss, validation loss, score) for each round that ends."""
     spec, transformation = program.bound(hyperparameters, clock.total)
+    product = partial(kernels.product, program.mode)
 
+    @partial(kernels.one_kernel, mode=program.mode)
     def step(number: Array, carry: _Stepped) -> _Stepped:
         state, sums, average = carry
         chosen = lax.dynamic_index_in_dim(
             order, number - clock.first, keepdims=False, allow_negative_indices=False
         )
         x, y, weight = _gather(program, rows, chosen)
-        state, loss = update(spec, transformation, state, x, y, weight, kernels.product)
+        state, loss = update(spec, transformation, state, x, y, weight, product)
         sums += weight.sum() * jnp.stack([loss, jnp.ones_like(loss)])
         return state, sums, average and _averaged(average, state, spec.train.average)
 
@@ -222,11 +224,12 @@ def _validate(
 ) -> tuple[Run, Array, Array]:
     """The run with its best params kept, the loss, and the monitored score."""
     head, monitor = head_of(spec), spec.train.monitor
+    product = partial(kernels.product, program.mode)
 
     def of_batch(chosen: Array) -> tuple[Array, Array | None, Array, Array]:
         x, y, weight = _gather(program, validation.rows, chosen)
         losses = objective_losses(spec, run.latest, x, y) if spec.objective else None
-        return forward(spec, run.latest, x, None, kernels.matmul)[-1].sums, losses, y, weight
+        return forward(spec, run.latest, x, None, product)[-1].sums, losses, y, weight
 
     batches = lax.map(of_batch, validation.order)
     sums, losses, y, weight = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), batches)

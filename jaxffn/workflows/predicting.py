@@ -13,6 +13,7 @@ from jaxffn.batch import dense
 from jaxffn.data.drift import Drift
 from jaxffn.data.encoding import all_finite, note_set_aside
 from jaxffn.data.roles import read_examples, read_inputs
+from jaxffn.data.rows import ordinary_row
 from jaxffn.errors import SpecError, log
 from jaxffn.network.heads import Multilabel, Normal
 from jaxffn.network.params import Params
@@ -57,6 +58,10 @@ def encoded(model: Model, rows: Rows, dtype: np.dtype[Any]) -> tuple[np.ndarray,
                 x = x.astype(dtype)
         if x.dtype == dtype and all_finite(x):
             return x, None
+    if type(rows) is dict and model.spec.data:
+        found = ordinary_row(encoding, model.spec.data, rows)
+        if found:
+            return found[0].astype(dtype), found[1]
     table = read_inputs(model.spec, encoding, rows)
     drift = Drift(encoding)
     numbers, codes = drift.encode(table, dtype)
