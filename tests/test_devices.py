@@ -13,6 +13,7 @@ from processes import ended, python
 
 import jaxffn as ffn
 from jaxffn.training import devices, driver, kernels, predictor
+from jaxffn.training.loop import Compiled
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(203, 5)).astype(np.float32)
@@ -194,8 +195,8 @@ def loop_of(spec, monkeypatch):
     compiled = driver.compiled
 
     def unrun(program):
-        start, advance = compiled(program)
-        return SimpleNamespace(start=start.eval_shape, advance=reach(advance))
+        code = compiled(program)
+        return Compiled(code.start.eval_shape, reach(code.advance), is_new=False)
 
     monkeypatch.setattr(driver, "compiled", unrun)
     monkeypatch.setattr(driver, "KERNEL_FLOPS", 0)

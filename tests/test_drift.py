@@ -1,5 +1,7 @@
 """Prediction names what has changed since training, and keeps quiet if nothing has."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 from fitted import fitted
@@ -83,10 +85,12 @@ def test_one_row_as_a_mapping_is_read_as_a_list_of_one_is(recipe, caplog):
         "amount": [0.5, 2, 7.25, None, float("nan")],
         "count": list(range(40)),
         "flag": [True, False],
+        "day": ["2020-02-29", "2021-07-04", "2022-12-31", None],
         "town": ["a", "b", "3.10", "3.1", "7", "NA", None],
         "code": [f"c{i}" for i in range(30)],
     }
     odd = ["NA", " a", "2", "1,5", "", 7, 3.1, -99, True, None, 1e9, 10**40, np.float32(1), "new"]
+    odd += [date(2021, 1, 2), "20210102", "2021-02-30", "1950-01-01"]
 
     def draw(more):
         cells = {name: own + more * (random.random() < 0.2) for name, own in choices.items()}

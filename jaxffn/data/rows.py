@@ -1,6 +1,8 @@
 """A short cut for one ordinary row, as a service would send it."""
 
 import math
+from contextlib import suppress
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -21,19 +23,31 @@ def ordinary_row(
         return None
     values = []
     for number in encoding.numbers:
-        cell = row.get(number.source, _ABSENT)
-        cell = math.nan if cell is None else cell
-        if number.part != "value" or type(cell) not in _NUMBERS.get(kinds[number.source], ()):
+        value = _number(kinds.get(number.source, ""), data, row.get(number.source, _ABSENT))
+        if value is None or number.part == "feature":
             return None
-        if abs(cell) > 2**53 or (math.isnan(cell) and not number.flagged):
+        if math.isnan(value) and not (number.flagged or number.is_cycle):
             return None
-        values.append(cell)
+        values.append(number.raw(np, {number.source: value}))
     raw = np.array([values], float)
     codes = [_code(one, row.get(one.source, _ABSENT)) for one in encoding.category_columns]
     if -1 in codes or ((raw < profile.deciles[:, 0]) | (raw > profile.deciles[:, -1])).any():
         return None
     codes += [column.codes(np, raw)[0] for column in encoding.coded]
     return encoding.scaled(np, raw, interpolated_ranks), np.array([codes], np.int32)
+
+
+def _number(kind: str, data: Data, cell: Any) -> float | None:
+    """A date's is its days since 1970."""
+    if cell is None:
+        return math.nan
+    if type(cell) in _NUMBERS.get(kind, ()):
+        return None if abs(cell) > 2**53 else cell
+    if kind == "date" and type(cell) in (str, date) and not data.date_format:
+        with suppress(ValueError):
+            day = date.fromisoformat(str(cell))
+            return (day - date(1970, 1, 1)).days if str(day) == str(cell) else None
+    return None
 
 
 def _code(column: Category, cell: object) -> int:

@@ -175,7 +175,7 @@ def _blend(model: Model, show: Board, x: np.ndarray) -> Iterator[str]:
 
 def _prediction(model: Model, x: np.ndarray) -> Iterator[str]:
     targets, run = model.encoding.targets, predictor(model)
-    answer, terms = decided(model, x, None).ravel(), model.terms
+    answer, terms = decided(model, run, x, None).ravel(), model.terms
     if targets.classes is None:
         outputs = model.head.answer(run(x, "estimate"))[0]
         for i, name in enumerate(unit_names(model)[: len(answer)]):

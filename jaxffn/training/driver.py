@@ -33,7 +33,7 @@ from jaxffn.spec.hyperparameters import architecture, bind, for_training, hyperp
 from jaxffn.spec.loader import own_activations
 from jaxffn.spec.losses import Own
 from jaxffn.spec.schema import Spec
-from jaxffn.training.batches import Blocks, Member, validation_of
+from jaxffn.training.batches import Block, Blocks, Member, validation_of
 from jaxffn.training.devices import (
     cores,
     from_each_host,
@@ -164,12 +164,34 @@ class _Stack:
         moments = np.linspace(0, 1, self.members[0].spec.train.snapshots) ** 2
         return sorted({round(moment * self.plan.total) for moment in moments.tolist()})
 
+    def _starting(self) -> tuple[Any, ...]:
+        """The arguments of `start`."""
+        seeds = np.array([member.spec.train.seed for member in self.members], np.uint32)
+        draws_all = all(member.draws_all for member in self.members)
+        given = None if draws_all else stack([member.start for member in self.members])
+        return self._hyperparameters, seeds, given
+
+    def _advancing(self) -> tuple[Block, tuple[Any, ...]]:
+        """The step's block, and the arguments of `advance` between its runs and its clock."""
+        self.blocks = self.blocks or Blocks(self.members, self.program.mesh)
+        block = self.blocks.at(self.step)
+        return block, (self._hyperparameters, block.rows, block.order, self._validation)
+
+    def compile(self) -> None:
+        """Both functions of a new program at once, which a first call would take in turn."""
+        code = compiled(self.program)
+        if not code.is_new or self.progress[0].runs is not None:
+            return
+        code.is_new, starting = False, self._starting()
+        layout, clock = code.start.eval_shape(*starting), Clock(*np.zeros(6, np.int32))
+        with ThreadPoolExecutor(1) as pool:
+            runs = pool.submit(portable(code.start), *starting)
+            code.advance.lower(layout, *self._advancing()[1], clock).compile()
+            self.runs = runs.result()
+
     def _first_runs(self) -> Run:
         if self.progress[0].runs is None:
-            seeds = np.array([member.spec.train.seed for member in self.members], np.uint32)
-            draws_all = all(member.draws_all for member in self.members)
-            given = None if draws_all else stack([member.start for member in self.members])
-            return compiled(self.program).start(self._hyperparameters, seeds, given)
+            return compiled(self.program).start(*self._starting())
         saved = stack(self._filled([progress.run for progress in self.progress]))
         program = self.program
         layout = _layout(program.architecture, program.paths, self.members[0], program.optimizer)
@@ -178,8 +200,7 @@ class _Stack:
     def call(self, one_round: bool) -> _Call:
         """Train for about `SECONDS_A_CALL`. Where the call ends has no effect on the result."""
         runs = self._first_runs() if self.runs is None else self.runs
-        self.blocks = self.blocks or Blocks(self.members, self.program.mesh)
-        block, plan = self.blocks.at(self.step), self.plan
+        (block, arguments), plan = self._advancing(), self.plan
         rounds = 1 if one_round else ROUNDS_A_CALL
         stops = [block.last, plan.total, self.step + self.steps_a_call]
         stops.append((self.step // plan.round + rounds) * plan.round)
@@ -188,9 +209,7 @@ class _Stack:
         patience = self.members[0].patience
         times = (block.first, self.step, stop, plan.round, plan.total, patience or 2**31 - 1)
         clock, began = Clock(*map(np.int32, times)), time.perf_counter()
-        runs, log = compiled(self.program).advance(
-            runs, self._hyperparameters, block.rows, block.order, self._validation, clock
-        )
+        runs, log = compiled(self.program).advance(runs, *arguments, clock)
         fetched = [np.asarray(array) for array in (log, runs.rounds, runs.stopped)]
         return _Call(runs, stop, time.perf_counter() - began, *fetched)
 
@@ -226,6 +245,8 @@ def train(
     `own` is an optimizer of the user's.
     """
     waiting = deque(_stacks(members, progress, own, devices))
+    if waiting:
+        waiting[0].compile()
     places = {one.program.mesh for one in waiting}
     workers = len(places)
     if all(is_cpu(mesh) and mesh.size == 1 for mesh in places):

@@ -77,7 +77,7 @@ def compiled_once(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function, compiler_options=options(jax.default_backend(), "once"))
 
 
-def compiled(function: Callable[..., Any], mesh: Mesh, mode: Mode) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], mesh: Mesh, mode: Mode) -> Any:
     return jax.jit(
         one_kernel(function, mode),
         out_shardings=NamedSharding(mesh, PartitionSpec()),

@@ -272,9 +272,13 @@ def _keep_best(run: Run, value: Array) -> Run:
     return run._replace(best=best, best_score=best_score, best_round=best_round)
 
 
-class Compiled(NamedTuple):
-    start: Callable[..., Run]
-    advance: Callable[..., tuple[Run, Array]]
+@dataclass
+class Compiled:
+    """Two jitted functions."""
+
+    start: Any
+    advance: Any
+    is_new: bool = True
 
 
 @lru_cache(maxsize=64)

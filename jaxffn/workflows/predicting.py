@@ -85,17 +85,19 @@ def predict(
         members: Give each member's own, on a leading axis. One network is one member.
         devices: How many devices to deal the rows out to.
     """
-    numbers, codes = encoded(model, rows, predictor(model).dtype)
-    if members:
-        return np.stack([decided(one, numbers, codes, devices) for one in _members(model)])
-    return decided(model, numbers, codes, devices)
+    run = predictor(model)
+    numbers, codes = encoded(model, rows, run.dtype)
+    if not members:
+        return decided(model, run, numbers, codes, devices)
+    each = (decided(one, predictor(one), numbers, codes, devices) for one in _members(model))
+    return np.stack(list(each))
 
 
 def decided(
-    model: Model, numbers: np.ndarray, codes: Any, devices: int | None = None
+    model: Model, run: Predictor, numbers: np.ndarray, codes: Any, devices: int | None = None
 ) -> np.ndarray:
     """`predict`, of encoded rows."""
-    run, head, terms = predictor(model), model.head, model.terms
+    head, terms = model.head, model.terms
     if not isinstance(head, Multilabel):
         decision = head.restored(run(numbers, "estimate", codes, devices), terms)
     elif terms.threshold is None:
