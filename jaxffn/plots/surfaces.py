@@ -342,7 +342,7 @@ class Surface:
         letter = 0.11 * self.axes.figure.dpi * len(across) / self.axes.bbox.width  # in grid cells
         look = plain(9, ha="center", va="center", bbox=style.backing(1.5, 0.85), clip_on=True)
         areas, free = np.bincount(winners.ravel()), np.ones_like(winners, bool)
-        for k in np.argsort(-areas):
+        for k in np.argsort(-areas).tolist():
             if areas[k] <= winners.size / 200:
                 break
             cells, name = np.argwhere(winners == k), short(self.output.classes[k], 14)

@@ -318,7 +318,8 @@ def _rows_for(stream: Stream, plan: Plan, room: int, steps: range) -> tuple[Batc
     own, (epoch, begin) = stream.counts[jax.process_index()], divmod(steps.start, plan.epoch)
     bounds = np.arange(begin, begin + len(steps) + 1) * own // plan.epoch
     stripe = max(1, own // (math.ceil(plan.epoch / room) * STRIPES))
-    return stream.read(*_ranges(own, stripe, epoch, bounds[0], bounds[-1])), np.diff(bounds)
+    ranges = _ranges(own, stripe, epoch, int(bounds[0]), int(bounds[-1]))
+    return stream.read(*ranges), np.diff(bounds)
 
 
 def _ranges(
