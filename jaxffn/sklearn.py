@@ -162,11 +162,10 @@ class FFNClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         model = self.model_
         if model.spec.task == "multilabel":
             return predict(model, rows)
+        chances = predict_proba(model, rows)
         if model.threshold is None:
-            return self.classes_[
-                predict_proba(model, rows).take(self._order, axis=1).argmax(axis=1)
-            ]
-        is_positive = predict_proba(model, rows)[:, model.terms.positive] >= model.threshold
+            return self.classes_[chances.take(self._order, axis=1).argmax(axis=1)]
+        is_positive = chances[:, model.terms.positive] >= model.threshold
         place = int(np.argmax(self._order == model.terms.positive))
         return self.classes_[np.where(is_positive, place, 1 - place)]
 
@@ -220,7 +219,7 @@ def _for_few_rows(spec: Spec, y: np.ndarray) -> Spec:
     spare = len(y)
     if spec.task == "classification":  # a class's only row is never held out
         counts = np.unique(y, return_counts=True)[1]
-        spare = counts[counts > 1].sum()
+        spare = int(counts[counts > 1].sum())
     share = float(spec.train.validation)
     if not share or spare >= (spec.train.ensemble.folds if spec.train.ensemble else 1 / share):
         return spec

@@ -30,12 +30,11 @@ def note_leaks(training: TrainingRows, names: Iterable[str], is_amount: bool) ->
         near = max(NEAR * len(ranks), 1) if is_amount else 0
         found = [name for name in names if _gives_away(sample.column(name), ranks, near)]
         if found and target not in found:  # an autoencoder is meant to read its targets
+            names_found = listed(map(repr, found), 5)
             log.warning(
                 "%s all but gives the target on its own. If it will not be known when you "
                 "predict, the scores are too good to be true: add it to `data.exclude`.",
-                f"Each of {listed(map(repr, found), 5)}"
-                if found[1:]
-                else f"The column {found[0]!r}",
+                f"Each of {names_found}" if found[1:] else f"The column {names_found}",
             )
 
 

@@ -15,7 +15,7 @@ from jaxffn.spec.schema import Spec, Task
 from jaxffn.tables.cells import FEW
 from jaxffn.tables.datasets import default_target, default_task
 from jaxffn.tables.numerals import MARKS, amount
-from jaxffn.tables.request import setting
+from jaxffn.tables.request import SHARE_ROWS, setting
 from jaxffn.tables.table import ALL, Column, Label, Selection, Table, Vocabulary, canonical
 from jaxffn.text import listed, suggest
 
@@ -277,11 +277,9 @@ def fit_targets(spec: Spec, training: TrainingRows, tames: bool = True) -> Targe
     is_robust = tames and not is_log and isinstance(spec.loss, Absolute | Huber | Quantile)
     for i, moments in training.total(measure).items() if spec.target_scale != "none" else ():
         center[i], scale[i] = moments.center_and_scale("standard")
-        usual = (
-            Moments.of(tamed(_numbers(table, task, training.chosen)[:, i]))
-            if is_robust
-            else moments
-        )
+        usual = moments
+        if is_robust:
+            usual = Moments.of(tamed(_numbers(table, task, training.chosen)[:, i]))
         if spec.is_positive:
             center[i], scale[i] = 0, abs(moments.mean) or 1
         elif 0 < 3 * usual.spread < moments.spread:
@@ -304,7 +302,7 @@ def check_amounts(spec: Spec, table: Table) -> None:
         elif isinstance(spec.loss, Poisson) and not wrong.any():
             wrong, advice = values < 0, f"`{cause}` needs amounts of 0 or more."
         if wrong.any():
-            value, row = values[wrong.argmax()], int(table.positions[int(wrong.argmax())]) + 1
+            value, row = values[wrong.argmax()], table.row_numbers[wrong.argmax()] % SHARE_ROWS + 1
             shown = "infinite" if np.isinf(value) else f"{value:g}"
             raise DataError(f"The target {name!r} is {shown} in row {row}. {advice}")
 

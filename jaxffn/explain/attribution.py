@@ -72,8 +72,8 @@ def attribute(
     if len(table) > 1:
         ranked = {names[i]: contributions[:, i] for i in order}
         return Attribution(found.output, found.baseline_logit, found.logit, ranked)
-    ends = (values.tolist()[0] for values in (found.output, found.baseline_logit, found.logit))
-    return Attribution(*ends, {names[i]: float(contributions[0, i]) for i in order})  # type: ignore[call-arg]
+    shares = {names[i]: float(contributions[0, i]) for i in order}
+    return Attribution(found.output.item(), found.baseline_logit.item(), found.logit.item(), shares)
 
 
 def attributions(

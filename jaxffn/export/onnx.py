@@ -198,9 +198,8 @@ def _embedded(spec: Spec, members: Sequence[Params], x: Tensor) -> list[Tensor]:
             base, slope = (x.like(a.reshape(-1, units)).op("Gather", place) for a in (start, rise))
             own.append((base + slope * along).op("Flatten"))
     if spec.embedding and spec.code_sizes:
-        rows = category_rows(namespace(x.graph), spec.embedding, x[:, plain:inputs]).astype(
-            np.int64
-        )
+        rows = category_rows(namespace(x.graph), spec.embedding, x[:, plain:inputs])
+        rows = rows.astype(np.int64)
         for own, p in zip(parts, stages, strict=True):
             own.append(x.like(p["categories"]).op("Gather", rows).op("Flatten"))
     return [concatenate(own, 1) * p["scale"] for own, p in zip(parts, stages, strict=True)]
@@ -219,9 +218,8 @@ def _logits(spec: Spec, params: Params, x: Tensor) -> Tensor:
             gates = _sums(spec, x, p["gate_weights"], p.get("gate_bias"))
             y = _activate(layer.activation, gates) * sums
         else:
-            y = _activate(
-                layer.activation, _normalized(p, sums) if layer.layer_norm is True else sums
-            )
+            z = _normalized(p, sums) if layer.layer_norm is True else sums
+            y = _activate(layer.activation, z)
         x = received[-layer.residual] + y if layer.residual else y
     return sums
 
@@ -248,9 +246,7 @@ def _outputs(model: Model, logits: Sequence[Tensor]) -> None:
     mean = sum(each[1:], each[0])
     shape = () if targets.flat and head.width == 1 else (head.width,)
     if isinstance(head, Regression):
-        plain = (
-            Regression(head.spec) if isinstance(head, Raw) else head
-        )  # its activation is applied
+        plain = Regression(head.spec) if isinstance(head, Raw) else head  # `_estimate` activates
         amounts = plain.restored(_estimate(model, mean, logits).astype(np.float64), terms)
         graph.output("prediction", targets.shaped(amounts, head.width), *shape)
         return

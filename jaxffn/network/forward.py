@@ -66,11 +66,8 @@ class Trace(Listing[LayerTrace]):
     def rows(self) -> list[tuple[str, ...]]:
         names = [*(f"hidden {i + 1}" for i in range(len(self) - 1)), "output"]
         show = partial(np.array2string, precision=4, threshold=40, suppress_small=True)
-        cells = [[show(np.asarray(values)) for values in layer] for layer in self]
-        return [
-            ("layer", *LayerTrace._fields),
-            *((n, *c) for n, c in zip(names, cells, strict=True)),
-        ]
+        each = zip(names, jax.device_get(self), strict=True)
+        return [("layer", *LayerTrace._fields), *((n, *map(show, layer)) for n, layer in each)]
 
     def tree_flatten(self) -> tuple[list[LayerTrace], None]:
         return list(self), None

@@ -154,9 +154,8 @@ def _siren_bound(spec: Spec, layer: int, fan_in: int) -> Any:
     if not layer:
         return 1 / fan_in
     sines = [one.activation for one in spec.hidden[: layer + 1] if isinstance(one.activation, Sin)]
-    return (6 / fan_in) ** 0.5 / (
-        sines[-1].frequency if sines and is_on(sines[-1].frequency) else 1
-    )
+    frequency = sines[-1].frequency if sines and is_on(sines[-1].frequency) else 1
+    return (6 / fan_in) ** 0.5 / frequency
 
 
 def _drawn(initializer: Initializer, uniform: Array, shape: tuple[int, ...], siren: Any) -> Array:

@@ -223,9 +223,8 @@ def _scene(model: Model, plane: Plane, remarks: dict[tuple[int, int], str]) -> s
     page, frames, slider = PageScene(scene, 3 if model.snapshots else 2), [], ""
     if model.snapshots:
         steps = model.snapshots.steps
-        for i in np.unique(
-            np.linspace(0, len(steps) - 1, MOST_FRAMES).round().astype(int)
-        ).tolist():
+        shown = np.linspace(0, len(steps) - 1, MOST_FRAMES).round().astype(int)
+        for i in np.unique(shown).tolist():
             moment = f"step {steps[i]:,} of {steps[-1]:,}" if steps[i] else "before training"
             frames.append(page.frame(unstack(model.snapshots.params, i), {}) | {"moment": moment})
         slider = (
@@ -233,9 +232,8 @@ def _scene(model: Model, plane: Plane, remarks: dict[tuple[int, int], str]) -> s
             f'<input type="range" aria-label="Moment of training" min="0" max="{len(frames)}" '
             f'value="{len(frames)}"><output></output></div>'
         )
-    frames.append(
-        page.frame(scene.model.params, remarks) | {"moment": "the weights that were kept"}
-    )
+    last = page.frame(scene.model.params, remarks)
+    frames.append(last | {"moment": "the weights that were kept"})
     data = json.dumps({"layout": page.layout(), "frames": frames}, separators=(",", ":"))
     data = data.replace("<", "\\u003c")  # or a name could end the script
     return (

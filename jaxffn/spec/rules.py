@@ -13,18 +13,8 @@ from jaxffn.spec.schema import SCORES, Range, Spec
 
 
 def problems(spec: Spec) -> Iterator[Problem]:
-    for rule in (
-        _shapes,
-        _layers,
-        _starts,
-        _scaling,
-        _task,
-        _amounts,
-        _threshold,
-        _training,
-        _lbfgs,
-        _search,
-    ):
+    of_the_network = _shapes, _layers, _starts, _scaling, _task, _amounts, _threshold
+    for rule in (*of_the_network, _training, _lbfgs, _search):
         yield from rule(spec)
 
 

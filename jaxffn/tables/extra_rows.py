@@ -10,7 +10,7 @@ import numpy as np
 from jaxffn.errors import DataError, log
 from jaxffn.tables import dates
 from jaxffn.tables.numerals import MARKS, amount, marks_of
-from jaxffn.tables.request import VERBATIM, Request, fold, setting
+from jaxffn.tables.request import SHARE_ROWS, VERBATIM, Request, fold, setting
 from jaxffn.tables.table import Column, Table
 
 LABEL = r"(?i)^.{0,30}\b(sub-? ?)?totals?\b.{0,30}$|^\s*(sum|summe|gesamt|all|overall):?\s*$"
@@ -50,9 +50,8 @@ def out_of_place(chunk: Table, request: Request, at_top: bool) -> dict[int, str]
         rows = _rows_with(column, [bool(_SURE_LABEL.fullmatch(label)) for label in column.labels])
         found |= dict.fromkeys(rows, _TOTALS)
     if at_top:
-        found |= dict.fromkeys(
-            _units(chunk, among_values.values(), request), "holds units or names"
-        )
+        units = _units(chunk, among_values.values(), request)
+        found |= dict.fromkeys(units, "holds units or names")
     named = [name for name in chunk.columns if name not in chunk.unnamed and name[0] != "\0"]
     echoes: Counter[int] = Counter()
     if 2 * len(texts) > len(named):
@@ -193,7 +192,8 @@ class Totals:
         sure = [position for position, level, *_ in self._labelled if level == 2]
         if len(sure) != 1 or rows < 10 or not self._trust_labels:
             return []
-        return sure if sure[0] == 0 or sure[0] >= rows - 3 else []
+        place = sure[0] % SHARE_ROWS
+        return sure if place == 0 or place >= rows - 3 else []
 
 
 def _equal(values: np.ndarray, sums: np.ndarray) -> np.ndarray:

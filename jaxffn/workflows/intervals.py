@@ -67,9 +67,8 @@ def calibrated(head: Head, x: np.ndarray, outcome: Outcome, parts: np.ndarray) -
     for part in np.unique(parts):
         own = parts == part
         others = own if own.all() else ~own
-        errors[own] = sizes[own] / _noise(values[others], sizes[others], weight[others])(
-            values[own]
-        )
+        noise = _noise(values[others], sizes[others], weight[others])
+        errors[own] = sizes[own] / noise(values[own])
     levels = np.cumsum(weight[np.argsort(errors, 0)], 0) / (weight.sum() + weight.mean())
     return Intervals(_noise(values, sizes, weight), np.sort(errors, 0), levels)
 

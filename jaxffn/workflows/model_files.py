@@ -61,9 +61,8 @@ def save(model: Model, path: files.Location) -> None:
         "snapshots": model.snapshots.steps if model.snapshots else (),
     }
     params = checked(model.spec, model.params, model.members)
-    description["extra"] = archives.skeleton(
-        extra_of(unstack(params, 0) if model.members else params)
-    )
+    one = unstack(params, 0) if model.members else params
+    description["extra"] = archives.skeleton(extra_of(one))
     for key in ("spec", "spec_as_written"):
         relate_files(description[key], os.path.dirname(files.local(path)))
     arrays = {f"encoding/{name}": array for name, array in arrays.items()}
@@ -267,13 +266,8 @@ def _encoding_from_parts(
         return values
 
     stored = _StoredEncoding.model_validate(description)
-    targets = Targets(
-        stored.task,
-        stored.target_names,
-        stored.classes,
-        flat=stored.flat,
-        threshold=stored.threshold,
-    )
+    meaning = stored.task, stored.target_names, stored.classes
+    targets = Targets(*meaning, flat=stored.flat, threshold=stored.threshold)
     if stored.task == "regression":
         units = np.size(arrays["target_center"])
         center, scale = array("target_center", units), array("target_scale", units)
@@ -338,13 +332,11 @@ def _check_inputs(encoding: Encoding) -> None:
 def _check_targets(targets: Targets) -> None:
     count = len(targets.classes or ())
     _require((targets.classes is None) == (targets.task == "regression"), "the classes")
-    _require(
-        len(set(map(canonical, targets.classes or ()))) == count and targets.units, "the classes"
-    )
-    _require(
-        count >= 2 if targets.task == "classification" else targets.units == 1 or not targets.flat,
-        "the targets",
-    )
+    _require(len(set(map(canonical, targets.classes or ()))) == count, "the classes")
+    if targets.task == "classification":
+        _require(count >= 2, "the classes")
+    else:
+        _require(targets.units == 1 or (targets.units and not targets.flat), "the targets")
 
 
 def _require(condition: object, what: str) -> None:

@@ -163,9 +163,8 @@ def bounds(
     reach, width = np.empty_like(answer), encoding.width - len(model.spec.code_sizes)
     for rows in encoding.blocks(len(answer)):
         if model.intervals:
-            x = dense(
-                np, numbers[rows], None if codes is None else codes[rows], encoding.categories
-            )
+            own = None if codes is None else codes[rows]
+            x = dense(np, numbers[rows], own, encoding.categories)
             reach[rows] = model.intervals.reach(head, x[:, :width], estimate[rows], coverage)
         elif isinstance(head, Normal):
             reach[rows] = NormalDist().inv_cdf((1 + coverage) / 2) * head.deviation(estimate[rows])
