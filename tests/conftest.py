@@ -1,13 +1,30 @@
 """Tests are stricter than use: warnings fail, and arrays never broadcast across ranks."""
 
+import gc
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
+
+import compiling
 import jax
 import pytest
 from hypothesis import settings
 from jax.experimental.compilation_cache import compilation_cache
 
+gc.set_threshold(100_000, 50, 100)
+compiling.optimise(False)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _optimised(request):
+    if is_marked := request.node.get_closest_marker("optimised"):
+        compiling.optimise(True)
+    yield
+    if is_marked:
+        compiling.optimise(False)
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,8 @@ import pytest
 
 import jaxffn as ffn
 
+pytestmark = pytest.mark.optimised
+
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(4099, 67)).astype(np.float32)
 Y = (X @ RANDOM.normal(size=(67, 3))).argmax(1)

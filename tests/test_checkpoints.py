@@ -4,6 +4,7 @@ import contextlib
 import errno
 import faulthandler
 import glob
+import importlib
 import os
 import signal
 import sys
@@ -244,6 +245,8 @@ def test_twenty_kills(train, tmp_path):
 
 def kill_again_and_again():
     """Each run is a fork, made before JAX starts, so that only one of them pays for the imports."""
+    for module in ("cli.commands", "cli.runtime", "tables.formats", "workflows.fitting"):
+        importlib.import_module(f"jaxffn.{module}")
 
     def start(out, cut=None, seconds_a_call=0.2):
         if child := os.fork():

@@ -5,6 +5,7 @@ import re
 import sys
 from types import SimpleNamespace
 
+import compiling
 import jax
 import numpy as np
 import optax
@@ -45,7 +46,7 @@ def tempered(params, x, y, key):
 def on_eight_devices(folder):
     """Runs in a process of its own, since the number of devices is fixed when JAX starts."""
     jax.config.update("jax_num_cpu_devices", 8)
-    jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
+    compiling.optimise(False)
     results, used, stacks = {}, [], driver._stacks
 
     def arrange(*arguments):
@@ -238,8 +239,8 @@ def test_lowering_for_accelerators(part, dtype, monkeypatch):
 
 def test_unknown_options_and_lost_internals_cost_only_speed(monkeypatch):
     def forget():
-        for cached in (kernels.options, kernels.blocking_cpu, driver.compiled, predictor._compiled):
-            cached.cache_clear()
+        compiling.forget()
+        kernels.blocking_cpu.cache_clear()
 
     expected = ffn.predict_proba(ffn.fit(SPEC, X, Y), MANY)
     known = dict(kernels.options("cpu", "once"))

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-import safetensors
+import safetensors.numpy
 import yaml
 from fitted import fitted, random_params
 from test_expression import FUNCTIONS
@@ -197,7 +197,7 @@ def test_no_part_of_a_saved_encoding_lacks_an_export(tmp_path):
     ffn.save(encoded(X, X[:, 0], scale="rank", components=3), path)
     with safetensors.safe_open(path, "np") as file:
         described = json.loads(file.metadata()["jaxffn"])["encoding"]
-        arrays = [name.split("/") for name in file.get_tensors()]
+    arrays = [name.split("/") for name in safetensors.numpy.load_file(path)]
     assert set(described) == {
         *("columns", "numbers", "one_hots", "soft_clip", "components", "identity", "array_width"),
         *("task", "target_names", "classes", "flat", "embedded", "coded", "threshold", "rows"),

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 
+import compiling
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -192,6 +193,7 @@ def test_the_step_on_rows_that_are_split_over_devices():
 
 def on_two_devices():
     jax.config.update("jax_num_cpu_devices", 2)
+    compiling.optimise(False)
     sgd, weight = optax.sgd(0.1), np.arange(48, dtype=np.float32)
     rich = {
         "hidden.0.layer_norm": True,
@@ -201,7 +203,7 @@ def on_two_devices():
     }
     for spec, y in [(SPEC, Y), (ffn.override(SPEC, rich), np.arange(48) % 3)]:
         step, state = partial(ffn.train_step, spec, sgd), ffn.init_state(spec, sgd)
-        wanted = step(state, X, y, weight)
+        wanted = jax.jit(step)(state, X, y, weight)
         mesh = jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))
         rows = jax.device_put((X, y, weight), NamedSharding(mesh, P("rows")))
         by_hand = jax.shard_map(step, mesh=mesh, in_specs=(P(), *[P("rows")] * 3), out_specs=P())

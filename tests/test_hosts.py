@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import compiling
 import jax
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def two(*arguments, folders):
 
 def as_a_host():
     """All that needs no fresh start happens in one job, since starting is slow."""
-    jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
+    compiling.optimise(False)
     with joined(parser().parse_args(["train", "-", *sys.argv[1:]])):
         host, results = jax.process_index(), {}
 

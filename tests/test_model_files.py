@@ -31,7 +31,8 @@ def trained():
 def rewrite(path, change):
     """Edit a model file's description and arrays in place."""
     with safetensors.safe_open(path, "np") as file:
-        description, arrays = json.loads(file.metadata()["jaxffn"]), file.get_tensors()
+        description = json.loads(file.metadata()["jaxffn"])
+    arrays = safetensors.numpy.load_file(path)
     change(description, arrays)
     safetensors.numpy.save_file(arrays, path, {"jaxffn": json.dumps(description)})
 

@@ -43,9 +43,13 @@ def table(rows=60):
     return frame, np.where(colour == "red", "stop", "go")
 
 
-@parametrize_with_checks(
+CHECKS = parametrize_with_checks(
     [FFNClassifier(SMALL), FFNRegressor(SMALL)], expected_failed_checks=lambda _: STOCHASTIC
 )
+
+
+# scikit-learn 1.7 gives a generator, which pytest refuses.
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -16,6 +16,8 @@ import safetensors
 
 import jaxffn as ffn
 
+pytestmark = pytest.mark.optimised
+
 FOLDER = Path(__file__).parent / "models"
 NUMBERS = {"a": "number", "b": "number"}
 MIXED = NUMBERS | {"size": "number", "colour": "category", "day": "date", "open": "boolean"}
