@@ -102,13 +102,20 @@ def parse(text: str, name: str, at: Path = ()) -> Document:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         mark = error.context_mark
         started = f" {error.context} from line {mark.line + 1}" if mark else ""
-        raise SpecError(
-            f"{name}:{line}: {error.problem}{started}. Check the brackets and quotes, "
-            "and indent with spaces."
-        ) from None
+        raise SpecError(f"{name}:{line}: {error.problem}{started}. {_advice(text)}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise SpecError(f"{name}: not YAML or JSON: {error}") from None
     return document
+
+
+def _advice(text: str) -> str:
+    """Text that was pasted from a page has faults that are hard to see."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.startswith("```"):
+            return f"Remove the Markdown fence on line {number}."
+        if re.search(r"(^ *|[:-])\xa0", line):
+            return f"Line {number} has a no-break space: type an ordinary one."
+    return "Check the brackets and quotes, and indent with spaces."
 
 
 def _line(event: Any) -> int:
