@@ -1,8 +1,12 @@
 """Compiling is most of the tests' time, so XLA does not optimise unless a module asks it to."""
 
+import gc
+
 import jax
 
 from jaxffn.training import kernels, loop, predictor
+
+gc.set_threshold(100_000, 50, 100)  # tracing makes many objects and little garbage
 
 SHIPPED = kernels.OPTIONS["cpu"]
 HASTY = {

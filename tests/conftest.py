@@ -1,6 +1,6 @@
 """Tests are stricter than use: warnings fail, and arrays never broadcast across ranks."""
 
-import gc
+import errno
 import os
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers already fill the cores
@@ -11,7 +11,6 @@ import pytest
 from hypothesis import settings
 from jax.experimental.compilation_cache import compilation_cache
 
-gc.set_threshold(100_000, 50, 100)
 compiling.optimise(False)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,6 +48,16 @@ def _own_jax_settings():
         for name in changed:
             jax.config.update(name, before[name])
         compilation_cache.reset_cache()
+
+
+@pytest.fixture
+def fill_disk(monkeypatch):
+    """A function after which no write can be finished."""
+
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    return lambda: monkeypatch.setattr(os, "fsync", fail)
 
 
 @pytest.fixture

@@ -1,11 +1,16 @@
-"""Models with random weights, for tests of what does not depend on training."""
+"""Models with random weights, and model files, for tests of what does not depend on training."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
+import safetensors.numpy
 
 import jaxffn as ffn
+
+STORED = sorted((Path(__file__).parent / "models").glob("*.safetensors"))
 
 
 def shapes(spec):
@@ -32,3 +37,16 @@ def fitted(spec, x=None, y=None, *, validation=0, seed=0, member_weights=None):
     lead = [len(member_weights)] if member_weights else []
     params = random_params(ffn.resolve(spec, x, y), *lead)
     return replace(ffn.build(spec, params, rows=(x, y)), member_weights=member_weights)
+
+
+def answers(model, rows):
+    return (ffn.predict_proba if model.classes else ffn.predict)(model, rows)
+
+
+def rewrite(path, change):
+    """Edit a model file's description and arrays in place."""
+    with safetensors.safe_open(path, "np") as file:
+        description = json.loads(file.metadata()["jaxffn"])
+    arrays = safetensors.numpy.load_file(path)
+    change(description, arrays)
+    safetensors.numpy.save_file(arrays, path, {"jaxffn": json.dumps(description)})

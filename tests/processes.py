@@ -1,4 +1,4 @@
-"""Other Python processes for the tests of devices, hosts and kills."""
+"""Other Python processes for the tests of imports, devices, hosts and kills."""
 
 import os
 import subprocess
@@ -6,12 +6,12 @@ import sys
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).parent
+ROOT = Path(__file__).parents[1]
 
 
 def python(*arguments, **options):
     """Start Python on the CPU, where it can import jaxffn and the tests."""
-    paths = os.pathsep.join(map(str, (TESTS.parent, TESTS)))
+    paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": paths, "JAX_PLATFORMS": "cpu"},
@@ -31,6 +31,13 @@ def ended(*processes):
         for process in processes:
             process.kill()
             process.wait()
+
+
+def output_of(*arguments):
+    """What a Python that must succeed prints."""
+    ((status, output),) = ended(python(*arguments))
+    assert status == 0, output
+    return output
 
 
 def wait_for(condition, *processes):

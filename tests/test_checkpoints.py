@@ -1,8 +1,7 @@
 """A run that is stopped, however rudely, resumes to the bits of one that was not."""
 
-import contextlib
-import errno
 import faulthandler
+import gc
 import glob
 import importlib
 import os
@@ -10,12 +9,13 @@ import signal
 import sys
 import time
 import types
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
+import compiling
 import numpy as np
 import optax
 import pytest
-from processes import ended, python
+from processes import output_of, python
 
 import jaxffn as ffn
 from jaxffn import files
@@ -167,11 +167,10 @@ def test_a_damaged_checkpoint_is_named_and_kept(path):
     assert path.read_bytes() == cut
 
 
-def test_a_full_disk_leaves_the_last_good_checkpoint(path, tmp_path, monkeypatch, caplog):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    fill = after(2, lambda: monkeypatch.setattr(os, "fsync", full))
+def test_a_full_disk_leaves_the_last_good_checkpoint(
+    path, tmp_path, fill_disk, monkeypatch, caplog
+):
+    fill = after(2, fill_disk)
     model = ffn.fit(SPEC, X, Y, checkpoint=ffn.Checkpoint(path, every=0), callback=fill)
     monkeypatch.undo()
     assert "No space left on device. The last good checkpoint" in caplog.text
@@ -209,7 +208,7 @@ def test_ctrl_c_then_afresh_then_resumed_then_done(train, tmp_path, monkeypatch,
     assert train("--set", "train.seed=1") == 0  # a finished run stands in nobody's way
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs SIGHUP")
 @pytest.mark.parametrize("is_ignored", [False, True])
 def test_a_hangup_saves_the_run_unless_nohup_ignores_it(is_ignored, path):
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
@@ -236,9 +235,9 @@ def test_training_goes_on_without_its_log(train, tmp_path):
     assert ffn.load(tmp_path / "out").history
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
 def test_twenty_kills(train, tmp_path):
-    ((status, output),) = ended(python(__file__))
-    assert status == 0, output
+    output_of(__file__)
     assert (tmp_path / "killed").read_bytes() == (tmp_path / "unbroken").read_bytes()
     assert not list(tmp_path.glob("*.partial"))
 
@@ -247,6 +246,8 @@ def kill_again_and_again():
     """Each run is a fork, made before JAX starts, so that only one of them pays for the imports."""
     for module in ("cli.commands", "cli.runtime", "tables.formats", "workflows.fitting"):
         importlib.import_module(f"jaxffn.{module}")
+    compiling.optimise(False)
+    gc.freeze()
 
     def start(out, cut=None, seconds_a_call=0.2):
         if child := os.fork():
@@ -281,7 +282,7 @@ def die_while_writing(count, share):
     """Be killed when that share of the `count`th checkpoint has reached its file."""
     due, writing = after(count), files.writing
 
-    @contextlib.contextmanager
+    @contextmanager
     def cut_short(location):
         def write(content):
             if not due():

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from processes import ROOT
 
 import jaxffn as ffn
 from jaxffn.cli.main import main
 
-ROOT = Path(__file__).parents[1]
 SPEC = """
 name: fruit
 data: {source: rows.csv, target: kind, exclude: id}

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from processes import ended, python
+from processes import output_of
 
 import jaxffn as ffn
 from jaxffn.training import devices, driver, kernels, predictor
@@ -82,8 +82,7 @@ def on_eight_devices(folder):
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devices")
-    ((status, output),) = ended(python(__file__, folder))
-    assert status == 0, output
+    output_of(__file__, folder)
     return pickle.loads((folder / "results").read_bytes())
 
 

@@ -7,11 +7,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+from processes import ROOT
 
 import jaxffn as ffn
 from jaxffn.cli.main import parser
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

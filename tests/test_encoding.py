@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from fitted import fitted, random_params
-from test_model_files import rewrite
+from fitted import fitted, random_params, rewrite
 
 import jaxffn as ffn
 

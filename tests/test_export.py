@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -14,17 +13,15 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import yaml
-from fitted import fitted, random_params
+from fitted import STORED, answers, fitted, random_params, rewrite
+from processes import ROOT, output_of
 from test_expression import FUNCTIONS
-from test_model_files import rewrite
 
 import jaxffn as ffn
 from jaxffn.cli.main import main
 
-ROOT = Path(__file__).parents[1]
 X = np.random.default_rng(0).normal(size=(37, 3))
 SCHEMA = ffn.json_schema()
-STORED = sorted((ROOT / "tests" / "models").glob("*.safetensors"))
 
 
 def built(classes=None, activations=None, **spec):
@@ -74,10 +71,6 @@ def assert_exports(model, *batches, rtol=1e-5, atol=1e-5):
 
 def raw_function(model):
     return jax.export.deserialize(bytearray(ffn.to_stablehlo(model, raw=True)))
-
-
-def answers(model, rows):
-    return (ffn.predict_proba if model.classes else ffn.predict)(model, rows)
 
 
 def table(rows=200, seed=0):
@@ -318,15 +311,10 @@ def test_ensembles_on_tables(task, y):
     model = encoded(TABLE, y, task, (0.7, 0.1, 0.2), scale="robust", soft_clip=3)
     blank = NEW.assign(colour=None)
     large = np.max(y) > 1e9 if task == "regression" else False
-    assert_exports(model, TABLE[:60], NEW, blank, rtol=0, atol=2e-4 if large else 1e-5)
+    assert_exports(model, TABLE[:60], NEW, blank, NEW[:0], rtol=0, atol=2e-4 if large else 1e-5)
     function = jax.export.deserialize(bytearray(ffn.to_stablehlo(model)))
     expected = answers(model, NEW)
     np.testing.assert_allclose(function.call(ffn.encode(model, NEW)), expected, 1e-6, 1e-5)
-
-
-def test_no_rows():
-    session = start(ffn.to_onnx(encoded(TABLE, AMOUNT)))
-    assert session.run(None, feed(session, NEW[:0]))[0].shape == (0,)
 
 
 @pytest.mark.parametrize(
@@ -485,8 +473,7 @@ try:
 except ImportError as error:
     print(error)
 """
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True)
-    assert re.search(r"pip install .*onnx", said)
+    assert re.search(r"pip install .*onnx", output_of("-c", program))
 
 
 def test_the_pre_commit_hook_checks_specs(tmp_path):

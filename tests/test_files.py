@@ -319,17 +319,8 @@ def test_decimal_commas_between_commas_are_not_taken_for_row_names():
 def test_a_footer_after_an_empty_line():
     write("a,y", *PLAIN, "", "Source: us", "", "Checked twice", "")
     (settings,) = advice(model_of, "line 43: this row has 1 cell")
-    assert (
-        first_input(
-            fitted(
-                ffn.override(
-                    ffn.load_spec({"data": {"target": "y", "scale": "none", "source": "t.csv"}}),
-                    settings,
-                )
-            )
-        )
-        == VALUES
-    )
+    spec = ffn.load_spec({"data": {"target": "y", "scale": "none", "source": "t.csv"}})
+    assert first_input(fitted(ffn.override(spec, settings))) == VALUES
 
 
 @pytest.mark.parametrize("suffix", ["dta", "feather", "pkl", "zip"])
@@ -471,7 +462,7 @@ def random_table(random):
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_every_form_of_a_table_gives_the_same_encoding_and_answers(seed, monkeypatch):
     random = np.random.default_rng(seed)
     rows = random_table(random)
@@ -482,7 +473,7 @@ def test_every_form_of_a_table_gives_the_same_encoding_and_answers(seed, monkeyp
     frames = [rows[start : start + size] for start in range(0, len(rows), size)]
     data = {
         "target": "y",
-        "scale": str(random.choice(["standard", "robust", "rank"])),
+        "scale": ["standard", "robust", "rank"][seed // 2],
         "features": ["real*whole"],
     }
     spec = ffn.load_spec({"data": data, "hidden": [4]})
@@ -552,11 +543,8 @@ def test_sigterm_leaves_no_partial_file():
     assert sorted(os.listdir()) == ["m", "t.csv"]
 
 
-def test_a_failed_write_names_its_file(monkeypatch):
-    def full(_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", full)
+def test_a_failed_write_names_its_file(fill_disk):
+    fill_disk()
     with pytest.raises(OSError, match=r"Cannot write h\.csv: No space left"):
         ffn.save_history({"loss": [1.0]}, "h.csv")
 

@@ -14,7 +14,7 @@ import pytest
 from jax.experimental.jet import jet
 from jax.sharding import NamedSharding, PartitionSpec as P
 from numpy.testing import assert_allclose
-from processes import ended, python
+from processes import output_of
 from reference import assert_close
 
 import jaxffn as ffn
@@ -187,8 +187,7 @@ def test_wrong_arguments_get_our_own_errors():
 
 
 def test_the_step_on_rows_that_are_split_over_devices():
-    ((status, output),) = ended(python(__file__))
-    assert status == 0, output
+    output_of(__file__)
 
 
 def on_two_devices():

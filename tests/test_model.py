@@ -2,7 +2,6 @@
 
 import csv
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +9,12 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from fitted import fitted, random_params
+from fitted import STORED, answers, fitted, random_params
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_close
 
 import jaxffn as ffn
 
-STORED = sorted((Path(__file__).parent / "models").glob("*.safetensors"))
 each_stored = pytest.mark.parametrize("path", STORED, ids=lambda path: path.stem)
 call = jax.jit(lambda model, x: model(x))
 
@@ -25,10 +23,6 @@ def stored_rows(model):
     lines = (STORED[0].parent / "new-rows.csv").read_text().splitlines()
     rows = list(csv.DictReader(lines))
     return rows if model.spec.data else np.array([[row["a"], row["b"]] for row in rows], float)
-
-
-def predicted(model, rows):
-    return ffn.predict_proba(model, rows) if model.classes else ffn.predict(model, rows)
 
 
 def table(rows=120, seed=0):
@@ -51,7 +45,7 @@ HOUSES = {"data": {"target": "price"}, "hidden": [{"units": 6, "activation": "ta
 def test_a_call_under_jit_gives_what_predict_gives(path):
     model = ffn.load(path)
     rows = stored_rows(model)
-    assert_allclose(call(model, ffn.arrays(model, rows)), predicted(model, rows), 1e-5, 1e-6)
+    assert_allclose(call(model, ffn.arrays(model, rows)), answers(model, rows), 1e-5, 1e-6)
 
 
 @each_stored

@@ -1,14 +1,12 @@
 """A model file gives back the same model, or a clear error."""
 
 import dataclasses
-import json
-import os
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import safetensors
 import safetensors.numpy
+from fitted import rewrite
 from numpy.testing import assert_array_equal
 from reference import assert_close, random_params
 
@@ -26,15 +24,6 @@ def path(tmp_path):
 def trained():
     train = {"epochs": 2, "ensemble": {"folds": 2}, "snapshots": 3}
     return ffn.fit({"data": {"source": "penguins", "test": 0.1}, "train": train})
-
-
-def rewrite(path, change):
-    """Edit a model file's description and arrays in place."""
-    with safetensors.safe_open(path, "np") as file:
-        description = json.loads(file.metadata()["jaxffn"])
-    arrays = safetensors.numpy.load_file(path)
-    change(description, arrays)
-    safetensors.numpy.save_file(arrays, path, {"jaxffn": json.dumps(description)})
 
 
 def test_a_trained_model_comes_back_whole(trained, path):
@@ -131,12 +120,9 @@ def test_a_file_whose_parts_are_wrong_is_refused(trained, path, change, message)
         ffn.load(path)
 
 
-def test_a_failed_save_leaves_the_old_file_and_no_litter(trained, path, monkeypatch):
-    def full(_):
-        raise OSError(28, "No space left on device")
-
+def test_a_failed_save_leaves_the_old_file_and_no_litter(trained, path, fill_disk):
     path.write_bytes(b"the old model")
-    monkeypatch.setattr(os, "fsync", full)
+    fill_disk()
     with pytest.raises(ffn.ModelFileError, match="No space left"):
         ffn.save(trained, path)
     with pytest.raises(ffn.ModelFileError, match=r"ffn\.save\(model, path\)"):

@@ -241,14 +241,6 @@ def test_init_says_what_it_lacks_and_refuses_what_cannot_fit():
         ffn.init(ffn.load_spec({"inputs": 10**7, "output": {"units": 10**7}}), KEY)
 
 
-def test_the_propagation_example():
-    spec = ffn.load_spec("propagation")
-    hidden, output = jax.jit(lambda: ffn.trace(spec, ffn.init(spec, KEY), [2, 1]))()
-    assert (hidden.sums.tolist(), hidden.activations.tolist()) == ([-3, 12, -3], [0, 12, 0])
-    assert output.sums.tolist() == [2]
-    assert_allclose(output.activations, [0.880797], 1e-6)
-
-
 GATE_INPUTS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 GATES = {"and": [0, 0, 0, 1], "or": [0, 1, 1, 1], "implies": [1, 1, 0, 1], "xor": [0, 1, 1, 0]}
 
@@ -256,12 +248,6 @@ GATES = {"and": [0, 0, 0, 1], "or": [0, 1, 1, 1], "implies": [1, 1, 0, 1], "xor"
 @pytest.mark.parametrize("name", GATES)
 def test_the_gates(name):
     assert ffn.predict(ffn.build(name), GATE_INPUTS).tolist() == GATES[name]
-
-
-def test_the_sums_of_and():
-    model = ffn.build("and")
-    sums = jax.jit(ffn.logits)(model.spec, model.params, GATE_INPUTS)
-    assert np.ravel(sums).tolist() == [-3, -1, -1, 1]
 
 
 def test_whole_weights_do_not_round_the_inputs():

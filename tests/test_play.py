@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import shutil
 import signal
 import threading
 from contextlib import closing, contextmanager
@@ -10,6 +9,8 @@ from contextlib import closing, contextmanager
 import numpy as np
 import pytest
 import reference
+from browser import needs_chromium, visit
+from playwright.sync_api import expect
 from processes import ended, python
 
 import jaxffn as ffn
@@ -149,49 +150,39 @@ def test_ctrl_c_ends_it_cleanly():
     assert ended(process) == [(0, "")]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@needs_chromium
 @pytest.mark.parametrize("width", [1360, 375])
 def test_the_page_in_a_browser(own_table, width):
-    api, trouble, requests = pytest.importorskip("playwright.sync_api"), [], []
-    api.expect.set_options(timeout=60_000)
-    with served(own_table) as server, api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": width, "height": 800})
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(server.url)
-        api.expect(page.locator(".legend")).to_contain_text(NAME)
+    with served(own_table) as server, visit(server.url, width) as (page, requests):
+        expect(page.locator(".legend")).to_contain_text(NAME)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
         page.get_by_label("Data set").select_option("moons")
-        api.expect(page.locator("#yaml")).to_contain_text("moons")
+        expect(page.locator("#yaml")).to_contain_text("moons")
         page.get_by_role("button", name="Step").click()
-        api.expect(page.locator("#epoch")).to_have_text("1")
+        expect(page.locator("#epoch")).to_have_text("1")
         page.get_by_role("button", name="Play").click()
-        api.expect(page.locator("#figures span").first).to_contain_text("100.0% right")
+        expect(page.locator("#figures span").first).to_contain_text("100.0% right")
         page.get_by_role("button", name="Pause").click()
 
         page.get_by_label("hidden 1, neuron 2").hover()
-        api.expect(page.locator(".loupe")).to_contain_text("hidden 1, neuron 2 · bias")
+        expect(page.locator(".loupe")).to_contain_text("hidden 1, neuron 2 · bias")
         page.locator(".grip").last.dispatch_event("click")
-        api.expect(page.locator("#editor")).to_contain_text("Weight from neuron 8 to output")
+        expect(page.locator("#editor")).to_contain_text("Weight from neuron 8 to output")
         page.locator("#editor input").fill("0")
         page.keyboard.press("Enter")
-        api.expect(page.get_by_label("hidden 2, neuron 8")).to_contain_text("unused")
+        expect(page.get_by_label("hidden 2, neuron 8")).to_contain_text("unused")
 
         plot, (x, y) = page.locator(".plot canvas"), page.evaluate("scene.layout.dots[0]")[1:3]
         scale = plot.bounding_box()["width"] / 1000
         plot.click(position={"x": x * scale, "y": y * scale})
-        api.expect(page.locator("#trace")).to_contain_text("Hidden layer 1, backwards")
+        expect(page.locator("#trace")).to_contain_text("Hidden layer 1, backwards")
         page.get_by_role("button", name="Close").click()
 
         page.get_by_label("Neurons in hidden layer 1").fill("1000")
         page.keyboard.press("Enter")
-        api.expect(page.get_by_role("alert")).to_contain_text("up to 64 neurons")
-        api.expect(page.get_by_label("Neurons in hidden layer 1")).to_have_value("8")
+        expect(page.get_by_role("alert")).to_contain_text("up to 64 neurons")
+        expect(page.get_by_label("Neurons in hidden layer 1")).to_have_value("8")
         page.get_by_role("button", name="Reset").click()
-        api.expect(page.locator("#epoch")).to_have_text("0")
-        browser.close()
-    assert not trouble
+        expect(page.locator("#epoch")).to_have_text("0")
     assert all(url.startswith(server.url) for url in requests)

@@ -1,8 +1,6 @@
 """What the figures draw is compared with what the model says, and with scikit-learn."""
 
 import io
-import subprocess
-import sys
 from functools import partial
 
 import jax
@@ -14,6 +12,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from processes import output_of
 from sklearn.calibration import calibration_curve
 from sklearn.decomposition import PCA
 from sklearn.metrics import confusion_matrix
@@ -209,7 +208,7 @@ def test_an_activation_is_drawn_with_its_slope():
 
 def test_pyplot_is_never_imported():
     code = "import sys, jaxffn.plots.report; sys.exit('matplotlib.pyplot' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    output_of("-c", code)
 
 
 def test_a_picture_that_does_not_fit_says_why(classifier, penguins, table):

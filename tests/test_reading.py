@@ -4,13 +4,12 @@ import csv
 import gzip
 import io
 import random
-import subprocess
-import sys
 from datetime import datetime
 
 import openpyxl
 import pytest
 from plain import cells_of, chunks_of, rows_of, table_of
+from processes import output_of
 
 from jaxffn.errors import DataError
 from jaxffn.spec.data import FileFormat
@@ -72,11 +71,10 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize("names", [(), ("price",)])
 @pytest.mark.parametrize("quirk", SAME)
-def test_quirks_read_like_the_clean_file(read, quirk, names):
-    if names or quirk != "export details":
-        assert read(SAME[quirk], names) == COLUMNS
+def test_quirks_read_like_the_clean_file(read, quirk):
+    assert read(SAME[quirk], ["price"]) == COLUMNS
+    assert quirk == "export details" or read(SAME[quirk]) == COLUMNS
 
 
 @pytest.mark.parametrize(
@@ -323,4 +321,4 @@ from jaxffn.tables.sources import Source, read_table
 write_csv([read_table(Source({str(path)!r}), Request(FileFormat())).columns], io.BytesIO())
 assert "pandas" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    output_of("-c", script)

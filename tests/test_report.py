@@ -4,11 +4,12 @@ import base64
 import html
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
+from browser import needs_chromium, visit
 from matplotlib.collections import PathCollection
+from playwright.sync_api import expect
 
 import jaxffn as ffn
 from jaxffn.cli.main import main
@@ -150,22 +151,14 @@ def test_a_notebook_shows_tables_and_a_frame_in_which_text_stays_text():
     assert html.unescape(re.search('srcdoc="([^"]*)"', page._repr_html_())[1]) == page
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@needs_chromium
 def test_the_slider_replays_training_offline_in_a_browser(tmp_path):
-    api = pytest.importorskip("playwright.sync_api")
     moons = ffn.dataset("moons", rows=200)
     table = {NAME: moons["x1"], "b": moons["x2"], "y": np.where(moons["y"], NAME, "plain")}
     spec = {"name": NAME, "data": {"target": "y"}, "hidden": [4], "train": QUICK | {"snapshots": 3}}
     path = tmp_path / "page.html"
     path.write_text(ffn.report(ffn.fit(spec, table), table), encoding="utf-8")
-    trouble, requests = [], []
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 375, "height": 700})
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
+    with visit(path.as_uri(), 375) as (page, requests):
         assert page.title() == page.inner_text("h1") == NAME
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
@@ -180,8 +173,6 @@ def test_the_slider_replays_training_offline_in_a_browser(tmp_path):
 
         page.get_by_role("slider").fill("0")
         page.get_by_role("button", name="Play").click()
-        api.expect(page.locator("output")).to_have_text("the weights that were kept")
-        api.expect(page.locator(".slider button")).to_have_text("Play")
-        browser.close()
-    assert not trouble
+        expect(page.locator("output")).to_have_text("the weights that were kept")
+        expect(page.locator(".slider button")).to_have_text("Play")
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]

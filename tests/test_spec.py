@@ -2,19 +2,16 @@
 
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 from hypothesis import given, settings, strategies as st
+from processes import ROOT, output_of
 
 import jaxffn as ffn
 from jaxffn.cli.main import main
 
-ROOT = Path(__file__).parents[1]
 SHIPPED = sorted((ROOT / "specs").iterdir())
 
 
@@ -314,7 +311,7 @@ def test_loading_and_checking_import_no_jax():
         "assert main(['check', 'penguins']) == 0;"
         "assert not {'jax', 'numpy', 'pyarrow'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, capture_output=True)
+    output_of("-c", program)
 
 
 @pytest.mark.parametrize("key", ["learning_rate_factor", "scale_learning_rate_factor"])

@@ -1,14 +1,12 @@
 """Targets and weights: the task, the labels, and rows that cannot be learned from."""
 
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from fitted import fitted
+from processes import output_of
 from reference import assert_close
 
 import jaxffn as ffn
@@ -43,10 +41,9 @@ import sys
 import jaxffn as ffn
 model = ffn.fit({"data": {"source": "moons", "features": ["x1*x2"]}, "train": {"steps": 1}})
 ffn.encode(model, [1, 2])
-print({"pyarrow", "pandas"} & set(sys.modules))
+assert not {"pyarrow", "pandas"} & set(sys.modules)
 """
-    root = Path(__file__).parents[1]
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=root).strip() == b"set()"
+    output_of("-c", script)
 
 
 @pytest.mark.parametrize(

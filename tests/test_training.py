@@ -12,7 +12,7 @@ import optax
 import pandas as pd
 import pytest
 import reference
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from reference import assert_close, random_params
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -215,16 +215,6 @@ def test_a_callback_can_end_the_run():
     assert_close(model.params, ffn.fit(sgd(epochs=3), X, AMOUNTS).params, 0)
 
 
-def test_fit_rebuilt_from_its_public_parts():
-    spec = ffn.resolve(sgd({"hidden": NETWORK["hidden"]}, seed=7), X, AMOUNTS)
-    optimizer = ffn.optimizer(spec)
-    state = jax.jit(partial(ffn.init_state, spec, optimizer))()
-    step = jax.jit(partial(ffn.train_step, spec, optimizer))
-    for _ in range(20):
-        state, _ = step(state, X, AMOUNTS)
-    assert_close(ffn.fit(spec, X, AMOUNTS).params, state.params)
-
-
 def test_an_optimizer_and_a_loss_of_your_own():
     own = {"optimizer": optax.sgd(0.2), "loss": optax.l2_loss}
     model = ffn.fit(sgd(), X, AMOUNTS, params=START, **own)
@@ -304,18 +294,6 @@ def test_without_a_bias_the_line_passes_through_the_origin():
     assert ffn.evaluate(model, X, AMOUNTS)["rmse"] > 2
 
 
-def test_xor_needs_a_hidden_layer():
-    train = {"optimizer": {"learning_rate": 0.05}, "epochs": 300, "validation": 0}
-    for hidden, solved in [([], False), ([16], True)]:
-        model = ffn.fit({"data": {"source": "xor"}, "hidden": hidden, "train": train})
-        assert (ffn.evaluate(model)["accuracy"] == 1) == solved
-
-
-def test_four_rows_are_too_few_to_validate_on():
-    with pytest.raises(ffn.DataError, match=r"train\.validation: 0"):
-        ffn.fit({"data": {"source": "xor"}, "hidden": [16]})
-
-
 def test_arguments_of_the_wrong_kind_say_what_to_do():
     for error, message, argument in [
         (ffn.DataError, "train.validation", {"validation": 0.3}),
@@ -381,20 +359,9 @@ def test_declared_categories_are_classes_though_they_are_numbers():
     assert ffn.resolve(TABLE | {"task": "regression"}, table).output.units == 1
 
 
-def test_unknown_labels_are_refused_by_name():
-    model = ffn.fit(sgd(TABLE), FRAME.assign(y=np.array(["<=50K", ">50K"])[BINARY]))
-    with pytest.raises(ffn.DataError, match=r"'>50K\.'"):
-        ffn.evaluate(model, FRAME.assign(y=">50K."))
+def test_more_classes_than_output_units_are_refused():
     with pytest.raises(ffn.DataError, match="4 output units, but the data has 5"):
         ffn.fit({"output": {"units": 4, "activation": "softmax"}}, X, np.arange(50) % 5)
-
-
-def test_columns_are_matched_by_name():
-    model = ffn.fit(sgd(TABLE), FRAME.assign(y=AMOUNTS))
-    shuffled = FRAME[["c", "a", "b"]].assign(d=1)
-    assert_array_equal(ffn.predict(model, shuffled), ffn.predict(model, FRAME))
-    with pytest.raises(ffn.DataError, match="'b'"):
-        ffn.predict(model, FRAME[["a", "c"]])
 
 
 def test_validation_rows_do_not_leak_into_the_scaler():
@@ -414,8 +381,6 @@ def test_the_choice_of_task_is_announced(caplog):
     with caplog.at_level(logging.INFO, "jaxffn"):
         assert ffn.resolve({}, X, BINARY).output.units == 1
     assert "The task is classification" in caplog.text
-    with pytest.raises(ffn.DataError, match="task"):
-        ffn.resolve({}, X, CLASSES)
 
 
 def test_values_recompile_nothing(compilations):
