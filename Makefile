@@ -3,15 +3,19 @@ VENV ?= .venv
 PINS ?=
 TABLES ?=
 BIN := $(VENV)/bin
+SNIPPETS := tests/test_docs.py::test_snippets_run
 BENCHMARK := $(BIN)/python -m benchmarks $(if $(TABLES),--tables $(TABLES))
 
-.PHONY: demo test lint docs benchmark accelerator
+.PHONY: demo test snippets lint docs benchmark accelerator
 
 demo: $(VENV)/.has-base
 	$(BIN)/jaxffn train penguins --out $(VENV)/penguins.safetensors
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --deselect $(SNIPPETS)
+
+snippets: $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(SNIPPETS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

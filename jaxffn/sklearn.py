@@ -98,7 +98,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             validation.check_is_fitted(self, "model_")
         framed = hasattr(X, "columns")
         rows = X if framed else _array(X, self)
-        validation.validate_data(self, rows, reset=reset, skip_check_array=True)
+        # scikit-learn 1.7 finds no names in a frame of Polars 2.
+        described = X.head(0).to_arrow() if framed and hasattr(type(X), "to_arrow") else rows
+        validation.validate_data(self, described, reset=reset, skip_check_array=True)
         named = hasattr(self, "feature_names_in_")
         if framed and named and all(isinstance(name, str) for name in X.columns):
             return X.reset_index(drop=True) if hasattr(X, "index") else X  # an index is no feature

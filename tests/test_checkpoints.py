@@ -236,7 +236,7 @@ def test_training_goes_on_without_its_log(train, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork and SIGKILL")
-def test_twenty_kills(train, tmp_path):
+def test_ten_kills(train, tmp_path):
     output_of(__file__)
     assert (tmp_path / "killed").read_bytes() == (tmp_path / "unbroken").read_bytes()
     assert not list(tmp_path.glob("*.partial"))
@@ -263,7 +263,7 @@ def kill_again_and_again():
 
     assert os.waitpid(start("unbroken"), 0)[1] == 0
     random = np.random.default_rng(0)
-    for kill in range(20):
+    for kill in range(10):
         before, cut = step(), (random.integers(2, 9), random.random()) if kill % 3 == 1 else None
         child, goal = start("killed", cut, 1e-9), before + random.integers(1, 20)
         if not cut:

@@ -154,6 +154,8 @@ def test_every_mistake_is_reported_at_once(load):
         ("train: {seed: -1}", "train.seed"),
         ("name: !!python/object/apply:os.getcwd []", "plain data"),
         ("hidden: [1, 2\nname: x", "brackets"),
+        ("```yaml\nhidden: [1]\n```", "Markdown fence on line 1"),
+        ("name: a\nloss:\xa0squared\nhidden: [1]", "Line 2 has a no-break space"),
         ("name: a\n---\nname: b", "one spec"),
         ("hidden: *layers", "no anchor"),
         ("- 1", "expected a spec"),
