@@ -106,7 +106,7 @@ def test_an_embedded_ensemble_of_several_labels(figures):
     spec = {"data": {}, "embedding": {}, "hidden": [4], "train": QUICK | {"ensemble": {"folds": 2}}}
     model = ffn.fit(spec, x, y := (x[:, :2] > 0).astype(int))
     page = ffn.report(model, x, y)
-    assert "An ensemble of 2" in page
+    assert "An ensemble of 2" in page and "of the inputs (first member)" in page
     assert "scale and embed" in [label.get_text() for label in figures[-1].axes[0].texts]
     assert "90 rows, each answered by the members that did not train on it" in page
     assert "Calibration" in pictures(page)

@@ -73,6 +73,8 @@ class Scene:
             varies = np.ptp(inputs[0][:, self.tiers[0].units], axis=0) > 0
             if varies.any():
                 self.tiers[0] = replace(self.tiers[0], units=self.tiers[0].units[varies])
+        whose = "(first member)" if model.members else None
+        self.title = sentences(surfaces.title_of(self.output, plane), whose)
         self.output_note = sentences(surfaces.key_of(self.output, plane), plane.caption)
         self.maps_note = sentences(which_member(model), self._about_maps())
 
@@ -147,7 +149,7 @@ class PageScene:
             palette = surfaces.region_colours(len(output.classes))
         has_ramp = not (output.classes or self._is_curve)
         return {
-            "title": surfaces.title_of(output, scene.plane),
+            "title": scene.title,
             "outputNote": scene.output_note,
             "mapsNote": scene.maps_note,
             "axes": [_axis(*each) for each in zip(names, self._limits, strict=True)],
@@ -156,7 +158,7 @@ class PageScene:
             "outputPalette": _bytes(255 * palette),
             "target": output.name,
             "classes": [[str(label), *self._look(k)] for k, label in enumerate(output.classes)],
-            "range": [f"{end:.4g}" for end in self._range] if has_ramp else None,
+            "range": [_rounded(end) for end in self._range] if has_ramp else None,
             "dots": self._dots(set(held_out)),
         }
 
@@ -241,6 +243,11 @@ class PageScene:
             pixels, colour = 255 * np.nan_to_num(shares).reshape(size, size), "#ffffff70"
             paths = _contours(pixels, range(16, 256, 32))
         return {"pixels": _bytes(pixels[::-1]), "lines": [[path, colour] for path in paths]}
+
+
+def _rounded(amount: float) -> str:
+    """Four digits that count, as in 63,770."""
+    return f"{float(f'{amount:.4g}'):,.12g}"
 
 
 def _axis(name: str, limits: np.ndarray) -> dict[str, Any]:
