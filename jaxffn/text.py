@@ -41,10 +41,10 @@ def suggest(name: object, valid: Iterable[str]) -> str:
     return nearest(name, names) or f"Choose from: {listed(names, 30)}."
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]], gap: str = "  ") -> str:
     """Rows of cells as lines of text, in columns."""
     sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, sizes)).rstrip() for row in rows)
+    return "\n".join(gap.join(map(str.ljust, row, sizes)).rstrip() for row in rows)
 
 
 class Listing(list[T]):

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxffn.network.params import count
 from jaxffn.spec.schema import Spec
+from jaxffn.text import aligned
 
 SMALL = 250  # params of a network that is written out in full
 MOST_ROWS, MOST_TERMS = 10, 4
@@ -55,8 +56,7 @@ class Board:
 
 def columns(rows: Sequence[Sequence[str]], total: int) -> Iterator[str]:
     """Some of `total` rows of cells, aligned."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + " ".join(map(str.ljust, row, widths)).rstrip()
+    if rows:
+        yield aligned([("  " + first, *rest) for first, *rest in rows], gap=" ")
     if total > len(rows):
         yield f"  ... and {total - len(rows):,} more"

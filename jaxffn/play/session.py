@@ -110,6 +110,11 @@ class Session:
     def _is_touched(self) -> bool:
         return bool(self._run.steps or self._first is not None)
 
+    @property
+    def _losses(self) -> np.ndarray:
+        """Since the last start, up to any divergence."""
+        return np.concatenate([self._earlier, self._run.losses[: self._sound]])
+
     def _table(self, settings: Settings) -> Table:
         """With both columns, whichever the network gets."""
         spec = override(settings.spec, {"data.exclude": [], "data.features": []})
@@ -146,7 +151,7 @@ class Session:
     def _go_on(self, settings: Settings, params: Params) -> None:
         """A fresh run from these weights, so that the spec can still say how to repeat it."""
         run = Run(problem_of(settings.spec, self._table(settings)), params)
-        self._earlier = np.concatenate([self._earlier, self._run.losses[: self._sound]])
+        self._earlier = self._losses
         self._begin(settings, run, params)
 
     def _begin(self, settings: Settings, run: Run, first: Params | None) -> None:
@@ -196,7 +201,7 @@ class Session:
     def _state(self, is_playing: bool) -> dict[str, Any]:
         is_settled = self._keep_surveying(is_playing)
         frame = self._scene.frame(self._model.params, self._remarks)
-        losses = np.concatenate([self._earlier, self._run.losses[: self._sound]])
+        losses = self._losses
         shown = np.linspace(0, len(losses) - 1, min(len(losses), CURVE_POINTS)).round().astype(int)
         sides = [~self._is_held_out, self._is_held_out][: 1 + bool(self._is_held_out.any())]
         is_right = np.isin(np.arange(len(self._is_held_out)), frame["wrong"], invert=True)

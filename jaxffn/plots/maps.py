@@ -13,7 +13,7 @@ from jaxffn.network.heads import Softmax
 from jaxffn.network.params import Params
 from jaxffn.plots.diagram import LETTER, Sheet, Tier, weights_between
 from jaxffn.plots.samples import sample_if_any
-from jaxffn.plots.scene import Scene, remarks_on
+from jaxffn.plots.scene import Scene, remarks_of, surveyed
 from jaxffn.plots.style import GREY, INK, SIGNED, backing, plain, short
 from jaxffn.plots.surfaces import Surface, plane_of
 from jaxffn.tables.sources import Rows
@@ -36,7 +36,8 @@ def neuron_maps(
     """Each neuron's value and boundary, and then the output's. Arguments are as for `regions`."""
     sample = sample_if_any(model, x, y)
     scene = Scene(model, plane_of(model, sample, columns), output, MOST_MAPS)
-    drawn = _NeuronMaps(scene, remarks_on(model, sample), ax)
+    _, found = surveyed(sample)
+    drawn = _NeuronMaps(scene, remarks_of(found), ax)
     return drawn.sheet.finished(drawn.panel)
 
 

@@ -16,13 +16,13 @@ from matplotlib.image import imsave
 from matplotlib.text import Text
 
 from jaxffn import files
-from jaxffn.errors import each_notice_once, without_notices
-from jaxffn.explain.neurons import Neurons, findings, neurons
+from jaxffn.errors import each_notice_once
+from jaxffn.explain.neurons import Neurons, findings
 from jaxffn.network.params import count, unstack
 from jaxffn.plots import charts
 from jaxffn.plots.diagram import network
 from jaxffn.plots.samples import Output, Sample, held_out, sample_if_any
-from jaxffn.plots.scene import MOST_SURVEYED, PageScene, Scene, asset, remarks_of
+from jaxffn.plots.scene import PageScene, Scene, asset, remarks_of, surveyed
 from jaxffn.plots.style import NOTE
 from jaxffn.plots.surfaces import Plane, draw_regions, is_flat, plane_of
 from jaxffn.spec.data import BUILT_IN
@@ -65,15 +65,13 @@ def report(
     with each_notice_once():
         sample = sample_if_any(model, x, y)
         held = held_out(sample) if sample else None
-        surveyed = sample.at_most(MOST_SURVEYED) if sample and model.spec.hidden else None
-        with without_notices():
-            found = neurons(model, surveyed.table) if surveyed else Neurons()
+        judged_on, found = surveyed(sample)
         maps = _maps(model, sample, rows, remarks_of(found))
         sections = {
             "What it learned" if model.history else "What it does": [*maps],
             "Scores": [*_scores(model, sample, held), *_charts(model, sample, held, rows)],
             "The network": [*_network(model)],
-            "Redundancy": [*_redundancy(model, surveyed, found)],
+            "Redundancy": [*_redundancy(model, judged_on, found)],
             "The spec": [_spec(model)],
         }
     body = [*_header(model), *_notice(model, sample, rows)]
@@ -213,10 +211,6 @@ def _div(css_class: str, *parts: str) -> str:
     return f'<div class="{css_class}">{"".join(parts)}</div>'
 
 
-def _picture(figure: Figure, description: str) -> str:
-    return _captioned(figure, _img(figure, description, SHARP_DPI))
-
-
 def _scene(model: Model, plane: Plane, remarks: dict[tuple[int, int], str]) -> str:
     """With snapshots it has a slider, which ends on the model's own weights: maybe earlier ones."""
     scene = Scene(model, plane, 0, MOST_MAPS)
@@ -246,11 +240,12 @@ def _notes(figure: Figure) -> list[Text]:
     return [text for text in (*figure.texts, *figure.axes[0].texts) if text.get_gid() == NOTE]
 
 
-def _captioned(figure: Figure, images: str) -> str:
+def _picture(figure: Figure, description: str) -> str:
+    image = _img(figure, description, SHARP_DPI)
     caption = " ".join(word for note in _notes(figure) for word in note.get_text().split())
     return (
         f'<figure class="drawn" style="--width: {figure.get_figwidth() * CSS_DPI:.0f}px">'
-        f"<div>{images}</div><figcaption>{escape(caption)}</figcaption></figure>"
+        f"<div>{image}</div><figcaption>{escape(caption)}</figcaption></figure>"
     )
 
 

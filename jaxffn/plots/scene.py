@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from jaxffn.errors import without_notices
-from jaxffn.explain.neurons import Neuron, neurons, traces
+from jaxffn.explain.neurons import Neuron, Neurons, neurons, traces
 from jaxffn.explain.trace import unit_names
 from jaxffn.network.params import Params, dtype_of
 from jaxffn.plots import surfaces
@@ -39,11 +39,13 @@ class Maps(NamedTuple):
     """None where a neuron's sum does not decide its value."""
 
 
-def remarks_on(model: Model, sample: Sample | None) -> dict[tuple[int, int], str]:
-    if not sample:
-        return {}
+def surveyed(sample: Sample | None) -> tuple[Sample | None, Neurons]:
+    """The rows that its model's neurons are judged on, and those neurons."""
+    if not (sample and sample.model.spec.hidden):
+        return None, Neurons()
+    sample = sample.at_most(MOST_SURVEYED)
     with without_notices():
-        return remarks_of(neurons(model, sample.at_most(MOST_SURVEYED).table))
+        return sample, neurons(sample.model, sample.table)
 
 
 def remarks_of(found: Iterable[Neuron]) -> dict[tuple[int, int], str]:
